@@ -1,13 +1,9 @@
 // Opens a model or an engine with its cache and its inputs, and writes its outputs.
 #include "session.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 // An engine's inputs are those of its programs, open where they differ or a range allows more.
 static void narrow_to_engine(const cli_session *session, size_t index, rp_tensor *input) {
@@ -28,32 +24,22 @@ static void narrow_to_engine(const cli_session *session, size_t index, rp_tensor
     }
 }
 
-static cli_exit map_file(const char *path, cli_mapping *mapping) {
-  int file = open(path, O_RDONLY | O_CLOEXEC);
-  size_t bytes = (size_t)lseek(file, 0, SEEK_END);
-  void *data = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE, file, 0);
-  cli_exit result = CLI_DONE;
-  if (data == MAP_FAILED)
-    result = cli_refuse("cannot map '%s': %s", path, strerror(errno));
-  else
-    *mapping = (cli_mapping){data, bytes};
-  close(file);
-  return result;
+static cli_exit read_file(const char *path, cli_bytes *file) {
+  return cli_read_file(path, &file->data, &file->bytes);
 }
 
 static void drop_engine(cli_session *session) {
   if (session->engine != session->file) rp_engine_destroy(session->engine);
-  if (session->engine_file.data) munmap(session->engine_file.data, session->engine_file.bytes);
-  if (session->companion_file.data)
-    munmap(session->companion_file.data, session->companion_file.bytes);
+  free(session->engine_file.data);
+  free(session->companion_file.data);
   session->engine = NULL;
-  session->engine_file = session->companion_file = (cli_mapping){0};
+  session->engine_file = session->companion_file = (cli_bytes){0};
 }
 
 cli_exit cli_session_adopt(cli_session *session, const char *path) {
   drop_engine(session);
   CLI_CALL(rp_engine_open(path, &session->engine));
-  return session->options->sealed ? map_file(path, &session->engine_file) : CLI_DONE;
+  return session->options->sealed ? read_file(path, &session->engine_file) : CLI_DONE;
 }
 
 static cli_exit open_engine(cli_session *session) {
@@ -62,7 +48,7 @@ static cli_exit open_engine(cli_session *session) {
   session->file = session->engine;
   CLI_TRY(result);
   if (o->companion) CLI_CALL(rp_engine_add_companion(session->file, o->companion));
-  if (o->companion && o->sealed) CLI_TRY(map_file(o->companion, &session->companion_file));
+  if (o->companion && o->sealed) CLI_TRY(read_file(o->companion, &session->companion_file));
   CLI_CALL(rp_model_from_engine(session->file, &session->model, &session->recipe));
   bool ranged = false;
   for (size_t p = 0; p < session->recipe->profile_count; p++)

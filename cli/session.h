@@ -4,10 +4,10 @@
 
 #include "tensor.h"
 
-typedef struct cli_mapping {
-  void *data;
+typedef struct cli_bytes {
+  char *data;
   size_t bytes;
-} cli_mapping;
+} cli_bytes;
 
 typedef struct cli_session {
   const cli_options *options;
@@ -18,7 +18,7 @@ typedef struct cli_session {
   rp_engine *engine;              // That file, or what was built from the model.
   bool as_built;                  // Nothing is to be compiled for an engine that lacks a program.
   rp_cache *cache;
-  cli_mapping engine_file, companion_file; // With --sealed: an executor takes bytes.
+  cli_bytes engine_file, companion_file; // With --sealed: an executor takes bytes.
   // In the model's order. Each starts as the model declares it, gains a shape from --shape or a
   // file, and has data once a file gave it some.
   rp_tensor *inputs;

@@ -47,10 +47,10 @@ typedef struct rp_source {
   size_t bytes;
 } rp_source;
 
-// Maps the file.
+// Reads the file into memory, so that nothing done to it afterwards touches the engine.
 RP_API rp_status rp_engine_open(const char *path, rp_engine **engine);
-// Borrows the bytes, which must outlive the engine. They may have any alignment, but the CPU uses
-// weights in place only if they are aligned to 256.
+// Borrows the bytes, which must outlive the engine and not change. They may have any alignment, but
+// the CPU uses weights in place only if they are aligned to 256.
 RP_API rp_status rp_engine_open_bytes(const void *data, size_t bytes, rp_engine **engine);
 // Adds the programs of a companion file, which is refused unless it was built for this engine.
 // Call it before anything else uses the engine.

@@ -43,8 +43,9 @@ RP_API rp_status rp_executor_load_modules(rp_executor *executor);
 
 typedef struct rp_executor_config {
   size_t size; // sizeof(rp_executor_config).
-  // The bytes of the two files, borrowed until the executor is destroyed. The CPU uses weights in
-  // place if the bytes are aligned to 256, and copies them if not.
+  // The bytes of the two files, borrowed until the executor is destroyed. They must not change, as
+  // those of a mapped file do when it is overwritten. The CPU uses weights in place if the bytes
+  // are aligned to 256, and copies them if not.
   const void *engine, *companion; // `companion` may be NULL.
   size_t engine_bytes, companion_bytes;
   const uint32_t *profiles; // The engine's profiles to admit. None means all.

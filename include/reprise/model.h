@@ -10,7 +10,9 @@ extern "C" {
 
 typedef struct rp_model rp_model;
 
-// Maps the file and its external data. A model is immutable, and any thread may use it.
+// Maps the file and its external data. They may be removed or replaced by renaming, but once one is
+// overwritten in place, compiling the model gives RP_ERROR_IO. A model is immutable, and any thread
+// may use it.
 RP_API rp_status rp_model_load(const char *path, rp_model **model);
 RP_API void rp_model_destroy(rp_model *model);
 

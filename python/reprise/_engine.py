@@ -1,5 +1,7 @@
 """Engines, and the programs that they hold."""
 
+import contextlib
+import io
 import mmap
 import os
 from dataclasses import dataclass
@@ -41,17 +43,21 @@ def describe_program(info: Any) -> Program:
     return Program(target_name(info.target), info.profile, inputs, outputs, *sizes)
 
 
-def mapped(source: FilePath | bytes) -> Any:
-    """The bytes in pages of their own, where the CPU can use weights in place."""
-    if isinstance(source, bytes):
-        pages = mmap.mmap(-1, max(len(source), 1))
-        pages.write(source)
-        return ffi.from_buffer(memoryview(pages)[: len(source)])
+def paged(source: FilePath | bytes) -> Any:
+    """The bytes in pages of their own, where the CPU can use weights in place.
+
+    A mapping would change under a live executor when the file is overwritten.
+    """
     try:
-        with open(source, "rb") as file:
-            return ffi.from_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read '{source}': {error}", "io") from error
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            pages = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
+            with contextlib.suppress(OSError):
+                pages.madvise(mmap.MADV_HUGEPAGE)
+            return ffi.from_buffer(memoryview(pages)[: file.readinto(pages)])
+    except OSError as error:
+        raise Error(f"cannot read '{source!s}': {error}", "io") from error
 
 
 def load_plugin(path: FilePath) -> None:
@@ -63,8 +69,8 @@ class Engine:
     """An .rpe file, from a path or from its bytes. It pickles as its bytes."""
 
     def __init__(self, source: FilePath | bytes, companion: FilePath | bytes | None = None) -> None:
-        self._data = mapped(source)
-        self._companion = None if companion is None else mapped(companion)
+        self._data = paged(source)
+        self._companion = None if companion is None else paged(companion)
         try:
             engine = _c.result("rp_engine *", lib.rp_engine_open_bytes, self._data, len(self._data))
         except Error as error:

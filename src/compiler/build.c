@@ -121,6 +121,7 @@ static void write_engine(void *context) {
     rp_throw_if(arena, rp_model_store(model, b->engine));
     rp_throw_if(arena, rp_writer_add_source(b->engine, RP_OPTIONS_SOURCE, kept.chars, kept.length));
   }
+  rp_model_require_unchanged(arena, model);
   rp_throw_if(arena, b->companion ? rp_writer_commit_both(b->engine, b->companion)
                                   : rp_writer_commit(b->engine));
 }

@@ -14,26 +14,88 @@
 #include "base/clock.h"
 #include "base/status.h"
 
-static rp_status map_descriptor(const char *path, int descriptor, const void **data,
-                                size_t *bytes) {
+typedef struct {
+  const char *path;
+  int descriptor;
   struct stat about;
-  if (fstat(descriptor, &about)) return rp_fail(RP_ERROR_IO, "cannot read %s: %m", path);
-  if (!S_ISREG(about.st_mode)) return rp_fail(RP_ERROR_IO, "%s is not a regular file", path);
-  size_t size = (size_t)about.st_size;
-  void *mapping = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : NULL;
-  if (mapping == MAP_FAILED)
-    return rp_fail(errno == ENOMEM ? RP_ERROR_MEMORY : RP_ERROR_IO, "cannot map %s: %m", path);
+} source;
+
+static rp_status cannot(const char *verb, const source *s) {
+  return rp_fail(errno == ENOMEM ? RP_ERROR_MEMORY : RP_ERROR_IO, "cannot %s %s: %m", verb,
+                 s->path);
+}
+
+// Close it whatever the result.
+static rp_status open_source(const char *path, source *s) {
+  *s = (source){path, .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+  if (s->descriptor < 0) return cannot("open", s);
+  if (fstat(s->descriptor, &s->about)) return cannot("read", s);
+  return S_ISREG(s->about.st_mode) ? RP_OK : rp_fail(RP_ERROR_IO, "%s is not a regular file", path);
+}
+
+static rp_status close_source(const source *s, rp_status status) {
+  if (s->descriptor >= 0) close(s->descriptor);
+  return status;
+}
+
+static rp_status map_source(const source *s, const void **data, size_t *bytes) {
+  size_t size = (size_t)s->about.st_size;
+  void *mapping = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, s->descriptor, 0) : NULL;
+  if (mapping == MAP_FAILED) return cannot("map", s);
   *data = mapping;
   *bytes = size;
   return RP_OK;
 }
 
-rp_status rp_map_file(const char *path, const void **data, size_t *bytes) {
-  int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) return rp_fail(RP_ERROR_IO, "cannot open %s: %m", path);
-  rp_status status = map_descriptor(path, descriptor, data, bytes);
-  close(descriptor);
+static rp_status read_start(const source *s, char *to, size_t bytes) {
+  for (size_t done = 0; done < bytes;) {
+    ssize_t count = TEMP_FAILURE_RETRY(pread(s->descriptor, to + done, bytes - done, (off_t)done));
+    if (count < 0) return cannot("read", s);
+    if (!count) return rp_fail(RP_ERROR_IO, "%s was cut short while it was being read", s->path);
+    done += (size_t)count;
+  }
+  return RP_OK;
+}
+
+static rp_status copy_source(const source *s, const char *magic, const void **data, size_t *bytes) {
+  char start[256];
+  size_t size = (size_t)s->about.st_size;
+  if (size > sizeof start) {
+    RP_TRY(read_start(s, start, sizeof start));
+    if (memcmp(start, magic, strlen(magic)) != 0) size = sizeof start;
+  }
+  void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) return cannot("read", s);
+  madvise(pages, size, MADV_HUGEPAGE);
+  rp_status status = read_start(s, pages, size);
+  if (status == RP_OK)
+    *data = pages, *bytes = size;
+  else
+    munmap(pages, size);
   return status;
+}
+
+rp_status rp_read_file(const char *path, const char *magic, const void **data, size_t *bytes) {
+  source s;
+  rp_status status = open_source(path, &s);
+  if (status != RP_OK) return close_source(&s, status);
+  bool named = s.about.st_nlink; // Nobody can overwrite a scratch file.
+  return close_source(&s, named && s.about.st_size ? copy_source(&s, magic, data, bytes)
+                                                   : map_source(&s, data, bytes));
+}
+
+rp_status rp_map_file(const char *path, const void **data, struct stat *about) {
+  source s;
+  rp_status status = open_source(path, &s);
+  *about = s.about;
+  return close_source(&s, status == RP_OK ? map_source(&s, data, &(size_t){0}) : status);
+}
+
+bool rp_file_was_overwritten(const char *path, const struct stat *then) {
+  struct stat now;
+  return !stat(path, &now) && now.st_dev == then->st_dev && now.st_ino == then->st_ino &&
+         (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
+          now.st_mtim.tv_nsec != then->st_mtim.tv_nsec);
 }
 
 void rp_unmap_file(const void *data, size_t bytes) {

@@ -137,6 +137,29 @@ static void replaces_a_file_whole_or_not_at_all(void **unused) {
   rp_model_destroy(model);
 }
 
+static void outlives_the_overwriting_of_its_file(void **unused) {
+  (void)unused;
+  file_bytes whole = small_engine_file();
+  const char *path = scratch_path("overwritten.rpe");
+  FILE *file = fopen(path, "wb");
+  assert_true(file && fwrite(whole.data, whole.bytes, 1, file) && !fclose(file));
+  rp_engine *engine;
+  rp_plan *plan;
+  float x[WIDTH], y[WIDTH];
+  OK(rp_engine_open(path, &engine));
+  assert_false(truncate(path, 0));
+  OK(rp_plan_create(engine, plan_options(), &plan));
+  assert_false(truncate(path, (off_t)whole.bytes));
+  fill_x(x, 1, 2);
+  OK(rp_plan_upload(plan, X, x, sizeof x));
+  OK(rp_plan_upload(plan, INDEX, &(int64_t){0}, sizeof(int64_t)));
+  OK(rp_plan_run(plan));
+  OK(rp_plan_download(plan, Y, y, sizeof y));
+  assert_y(y, 1, 2);
+  rp_plan_destroy(plan);
+  rp_engine_destroy(engine);
+}
+
 static void takes_only_its_own_companion(void **unused) {
   (void)unused;
   rp_model *model = small_model();
@@ -239,6 +262,7 @@ int main(void) {
       cmocka_unit_test(verifies_changed_programs),
       cmocka_unit_test(runs_from_bytes_at_any_alignment),
       cmocka_unit_test(replaces_a_file_whole_or_not_at_all),
+      cmocka_unit_test(outlives_the_overwriting_of_its_file),
       cmocka_unit_test(takes_only_its_own_companion),
       cmocka_unit_test(says_what_a_device_lacks),
       cmocka_unit_test(lanes_keep_every_dependency),

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "compiler/builder/encode.h"
+#include "compiler/onnx/lower.h"
 #include "compiler/onnx/trace.h"
 #include "runtime/plugins/registry.h"
 
@@ -200,6 +201,7 @@ static void read_back(void *context) {
   rp_arena *arena = model->external.arena = model->functions.arena = &model->arena;
   model->path = "the built model";
   rp_bytes *file = RP_NEW(arena, rp_bytes, 1);
+  RP_EACH (part, b->joined) rp_model_require_unchanged(arena, part->model);
   file->size = rp_encode_model(arena, &b->graph, b->opset, b->joined, NULL);
   // Shared, so that its pages keep their contents when a build gives them back.
   uint8_t *to = mmap(NULL, file->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -207,6 +209,7 @@ static void read_back(void *context) {
   file->data = to;
   rp_arena_defer(arena, unmap, file);
   rp_encode_model(arena, &b->graph, b->opset, b->joined, to);
+  RP_EACH (part, b->joined) rp_model_require_unchanged(arena, part->model);
   RP_PUSH(arena, model->files, (rp_onnx_file){NULL, *file});
   rp_read_model(model, *file);
 }

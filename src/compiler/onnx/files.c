@@ -4,22 +4,31 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/onnx/lower.h"
 #include "compiler/onnx/proto.h"
 #include "program/engine.h"
 #include "program/file.h"
 
+typedef struct rp_mapping {
+  const struct rp_mapping *next;
+  const char *path;
+  const void *data;
+  struct stat about;
+} rp_mapping;
+
 static void unmap(void *resource) {
-  const rp_bytes *mapping = resource;
-  rp_unmap_file(mapping->data, mapping->size);
+  const rp_mapping *mapping = resource;
+  rp_unmap_file(mapping->data, (size_t)mapping->about.st_size);
+}
+
+static rp_bytes map(rp_arena *arena, const char *path, rp_mapping *mapping) {
+  rp_throw_if(arena, rp_map_file(path, &mapping->data, &mapping->about));
+  rp_arena_defer(arena, unmap, mapping);
+  return (rp_bytes){mapping->data ? mapping->data : "", (size_t)mapping->about.st_size};
 }
 
 rp_bytes rp_file_bytes(rp_arena *arena, const char *path) {
-  rp_bytes *mapping = RP_NEW(arena, rp_bytes, 1);
-  const void *data;
-  rp_throw_if(arena, rp_map_file(path, &data, &mapping->size));
-  mapping->data = data;
-  rp_arena_defer(arena, unmap, mapping);
-  return data ? *mapping : (rp_bytes){(const uint8_t *)"", 0};
+  return map(arena, path, RP_NEW(arena, rp_mapping, 1));
 }
 
 static const char *folder_of(rp_arena *arena, const char *path) {
@@ -30,6 +39,25 @@ static const char *resolved(rp_arena *arena, const char *path) {
   char real[PATH_MAX];
   if (!realpath(path, real)) rp_throw(arena, RP_ERROR_IO, "cannot open %s: %m", path);
   return rp_arena_format(arena, "%s", real);
+}
+
+rp_bytes rp_file_of_model(rp_model *model, const char *path) {
+  rp_arena *arena = &model->arena;
+  rp_mapping *mapping = RP_NEW(arena, rp_mapping, 1);
+  rp_bytes bytes = map(arena, path, mapping);
+  if (!mapping->about.st_nlink) return bytes;
+  mapping->path = resolved(arena, path);
+  mapping->next = model->mappings;
+  model->mappings = mapping;
+  return bytes;
+}
+
+void rp_model_require_unchanged(rp_arena *arena, const rp_model *model) {
+  for (const rp_mapping *m = model->mappings; m; m = m->next)
+    if (rp_file_was_overwritten(m->path, &m->about))
+      rp_throw(arena, RP_ERROR_IO,
+               "'%s' was overwritten after the model was loaded from it: load the model again",
+               m->path);
 }
 
 static bool is_under(const char *path, const char *folder) {
@@ -62,7 +90,7 @@ static rp_bytes map_external(rp_model *model, const char *location) {
   const char *blobs = folder_of(arena, resolved(arena, model->path));
   if (!is_under(real, resolved(arena, folder)) && strcmp(folder_of(arena, real), blobs) != 0)
     outside(arena, location);
-  return rp_file_bytes(arena, real);
+  return rp_file_of_model(model, real);
 }
 
 rp_bytes rp_file_external(rp_model *model, const char *location) {

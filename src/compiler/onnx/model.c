@@ -17,7 +17,7 @@ static void load(void *context) {
   model->path = rp_arena_format(arena, "%s", model->path);
   model->external.arena = model->functions.arena = arena;
   rp_bytes file =
-      model->engine ? rp_file_stored(model, MODEL_SOURCE) : rp_file_bytes(arena, model->path);
+      model->engine ? rp_file_stored(model, MODEL_SOURCE) : rp_file_of_model(model, model->path);
   RP_PUSH(arena, model->files, (rp_onnx_file){NULL, file});
   rp_read_model(model, file);
   if (model->engine && rp_model_has_sequences(model))

@@ -92,7 +92,8 @@ struct rp_model {
   const char *path;
   const struct rp_engine *engine; // If its files are that engine's sources, and no mappings.
   RP_LIST(rp_onnx_file) files;
-  rp_table external; // The rp_bytes of each location.
+  const struct rp_mapping *mappings; // Those of its files that could be overwritten.
+  rp_table external;                 // The rp_bytes of each location.
   rp_onnx_graph graph;
   rp_opsets opsets;
   rp_table functions; // By rp_function_key.
@@ -105,6 +106,8 @@ struct rp_model {
 
 // Maps a regular file until the arena is freed.
 rp_bytes rp_file_bytes(rp_arena *arena, const char *path);
+// The same for a file that the model goes on reading. See rp_model_require_unchanged.
+rp_bytes rp_file_of_model(rp_model *model, const char *path);
 // A source of the model's engine.
 rp_bytes rp_file_stored(rp_model *model, const char *name);
 // The file of external data at `location`, which must stay in the model's folder.

@@ -94,6 +94,9 @@ FILE_FUNCTION(int, linkat, (int a, const char *from, int b, const char *to, int 
 FILE_FUNCTION(ssize_t, pwrite, (int file, const void *data, size_t bytes, off_t at),
               (file, data, bytes, at))
 
+FILE_FUNCTION(ssize_t, pread, (int file, void *data, size_t bytes, off_t at),
+              (file, data, bytes, at))
+
 // No test waits for the disk.
 int __wrap_fsync(int file) { return file < 0 || disk_fails() ? -1 : 0; }
 

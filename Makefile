@@ -11,6 +11,8 @@ C_FILES = $(shell find include src cli examples tests -name '*.[ch]' -o -name '*
             -o -name '*.cu' -o -name '*.cuh')
 PYTEST = $(PYTHON) -m pytest --build=$(BUILD) -n $(JOBS)
 LAVAPIPE ?= tests/vulkan/lavapipe
+# A later lavapipe, with cooperative matrices, where set-up has fetched one.
+MATRICES = env $(addprefix VULKAN_PREFIX=,$(realpath .deps/lavapipe)) $(LAVAPIPE)
 VULKAN_CTEST = env REPRISE_BACKEND=vulkan ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure \
                  -R '^vulkan_|runtime_(plan|executor|control|state|plugin)_'
 
@@ -38,6 +40,7 @@ test: ready-test
 	$(PYTEST) $(ARGS)
 	$(PYTEST) tests/conformance/test_random_graphs.py --emulate sm_90 --graphs 20
 	$(LAVAPIPE) $(VULKAN_CTEST)
+	$(MATRICES) $(BUILD)/tests/vulkan_tiles_test 2
 	$(LAVAPIPE) $(PYTEST) --backend vulkan tests/vulkan tests/conformance/test_random_graphs.py \
 	  tests/conformance/test_control_flow.py --graphs 20
 
@@ -45,6 +48,7 @@ test: ready-test
 test-vulkan: ready-test
 	$(LAVAPIPE) $(VULKAN_CTEST)
 	$(LAVAPIPE) $(BUILD)/tests/vulkan_tiles_test 60
+	$(MATRICES) $(BUILD)/tests/vulkan_tiles_test 60
 	$(LAVAPIPE) env REPRISE_BACKEND=vulkan $(BUILD)/tests/jit_context_test
 	$(LAVAPIPE) $(PYTEST) --backend vulkan tests/vulkan tests/conformance $(ARGS)
 

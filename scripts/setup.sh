@@ -34,6 +34,19 @@ if ((${#missing[@]})); then
   "${apt[@]}" install --no-install-recommends "${missing[@]}" >/dev/null
 fi
 
+# Cooperative matrices, which make fp16 fast on Vulkan, are newer than some releases' packages.
+from_conda_forge() { # FOLDER DEBIAN_PACKAGE LEAST_VERSION PACKAGE...
+  dpkg --compare-versions "$(dpkg-query -W -f '${Version}' "$2")" lt "$3" || return 0
+  [[ ! -e .deps/$1 ]] || return 0
+  command -v micromamba >/dev/null && echo "Installing ${*:4} into .deps/$1" &&
+    micromamba create -q -y -p "$PWD/.deps/$1" --override-channels -c conda-forge "${@:4}" && return
+  rm -rf ".deps/$1"
+  echo "Going on with the system's $2, which is older than $3: see docs/vulkan.md#set-up"
+}
+from_conda_forge glslang glslang-dev 15.1 'glslang=16' 'libvulkan-headers=1.4'
+[[ $job != test ]] ||
+  from_conda_forge lavapipe mesa-vulkan-drivers 26.2 'mesa-lavapipe=26' vulkan-validation-layers
+
 for name in "${requirements[@]}"; do
   file=scripts/requirements/$name.txt
   cmp -s "$file" ".venv/$name.installed" && continue

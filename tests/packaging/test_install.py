@@ -44,6 +44,12 @@ def test_another_cmake_project_runs_a_sealed_engine(prefix, engine, tmp_path):
     np.testing.assert_array_equal(printed, layer_of(np.ones((2, 3))).ravel())
 
 
+def test_building_for_vulkan_needs_nothing_of_the_checkout(prefix, tmp_path):
+    assert str(ROOT) not in shell("ldd", prefix / "lib/libreprise_glslang.so")
+    line = "build", ROOT / "demo/digits.onnx", "-o", tmp_path / "e.rpe", "--target", "vulkan"
+    assert "vulkan:" in shell(prefix / "bin/reprise", *line)
+
+
 def test_pkg_config(prefix, engine, tmp_path):
     found = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     flags = shell("pkg-config", "--cflags", "--libs", "reprise_rt", **found).split()

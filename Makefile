@@ -59,7 +59,7 @@ test-emulated: ready-test
 test-gpu: ready-test
 	$(BUILD)/reprise check demo/digits.onnx --backend cuda
 	REPRISE_BACKEND=cuda ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure -E '^vulkan_'
-	$(PYTEST) --backend cuda $(ARGS)
+	$(PYTEST) --backend cuda --dist loadgroup $(ARGS)
 
 test-models: ready-models
 	$(PYTEST) tests/models --models $(ARGS)

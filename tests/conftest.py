@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from bounds import SANITIZED, NoPackage
+from resident import Resident
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path += [str(folder) for folder in sorted(ROOT.glob("tests/*/"))]  # For their helpers.
@@ -69,6 +70,7 @@ class Cli:
     backend: str
     target: str | None
     scratch: pytest.TempPathFactory
+    resident: Resident | None
 
     def __call__(self, command, *args, status=0, timeout=300, **options):
         """Returns the finished process, having checked its exit status unless that is None."""
@@ -77,7 +79,10 @@ class Cli:
             line += ["--backend", self.backend]
             line += ["--target", self.target] if self.target and "--target" not in args else []
         line += [str(arg) for arg in args]
-        done = subprocess.run(line, capture_output=True, text=True, timeout=timeout, **options)
+        if self.resident and not options and self.resident.serves(line):
+            done = self.resident.run(line, timeout)
+        else:
+            done = subprocess.run(line, capture_output=True, text=True, timeout=timeout, **options)
         assert status is None or done.returncode == status, done.stdout + done.stderr
         return done
 
@@ -124,4 +129,7 @@ def build_dir(pytestconfig):
 @pytest.fixture(scope="session")
 def reprise(pytestconfig, build_dir, backend, tmp_path_factory):
     target = pytestconfig.getoption("--target")
-    return Cli(build_dir / "reprise", backend, target, tmp_path_factory)
+    resident = Resident(build_dir / "tests/resident", tmp_path_factory.mktemp("resident"))
+    kept = resident if backend == "cuda" else None
+    yield Cli(build_dir / "reprise", backend, target, tmp_path_factory, kept)
+    assert not resident.stop()

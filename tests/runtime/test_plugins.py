@@ -10,6 +10,7 @@ import pytest
 import reprise as rp
 from conftest import ROOT
 
+pytestmark = pytest.mark.xdist_group("plugins")  # One worker builds them.
 HEADER = '<ir_version: 10, opset_import: ["": 21, "example": 1]>'
 
 

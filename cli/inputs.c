@@ -13,7 +13,8 @@ bool cli_session_has_state(const cli_session *session) {
 // State starts at zero.
 static bool needs_data(const cli_session *session, size_t input) {
   const rp_program_info *program = session->engine ? rp_engine_program(session->engine, 0) : NULL;
-  bool state = program && program->tensors[input].state >= 0;
+  bool state = (program && program->tensors[input].state >= 0) ||
+               rp_context_state(session->context, input) >= 0;
   return !state && !session->inputs[input].data;
 }
 

@@ -5,17 +5,20 @@
 
 static rp_status run_plan(void *plan) { return rp_plan_run(plan); }
 
-static rp_status empty_state(void *plan) { return rp_plan_reset_state(plan); }
+static rp_status empty_plan(void *plan) { return rp_plan_reset_state(plan); }
+static rp_status empty_context(void *context) { return rp_context_reset_state(context); }
+
+// After one run, an output that is a state has grown by as much as each run adds.
+static void note_growth(cli_series *series, const rp_tensor *whole, const rp_tensor *output) {
+  size_t added = cli_tensor_elements(output), fill = added ? cli_tensor_elements(whole) / added : 0;
+  if (fill && (!series->fill || fill < series->fill)) series->fill = fill;
+}
 
 cli_series cli_series_for(const cli_session *session) {
-  cli_series series = {.empty = empty_state};
+  cli_series series = {.empty = empty_plan};
   const rp_tensor_info *ports = rp_plan_program(session->plan)->tensors + session->input_count;
-  for (size_t i = 0; i < session->output_count; i++) {
-    int axis = ports[i].growing_axis;
-    if (axis < 0 || !session->outputs[i].dims[axis]) continue;
-    size_t fill = (size_t)(ports[i].tensor.dims[axis] / session->outputs[i].dims[axis]);
-    if (!series.fill || fill < series.fill) series.fill = fill;
-  }
+  for (size_t i = 0; i < session->output_count; i++)
+    if (ports[i].growing_axis >= 0) note_growth(&series, &ports[i].tensor, &session->outputs[i]);
   return series;
 }
 
@@ -41,7 +44,15 @@ static rp_status run_context(void *context) { return rp_context_run(context); }
 
 // A context is timed from the host alone, once it has the best kernels that it will get.
 static cli_exit time_context(const cli_session *session, cli_figures *figures) {
-  cli_series series = {0};
+  cli_series series = {.empty = empty_context};
+  for (size_t i = 0; i < session->input_count; i++) {
+    int next = rp_context_state(session->context, i);
+    rp_tensor whole;
+    bool grows = false;
+    if (next >= 0)
+      CLI_CALL(rp_context_output_bound(session->context, (size_t)next, &whole, &grows));
+    if (grows) note_growth(&series, &whole, &session->outputs[next]);
+  }
   CLI_CALL(rp_context_wait_pending(session->context));
   CLI_TRY(cli_series_prepare(&series, session->options, run_context, session->context));
   CLI_TRY(cli_time_host(series, run_context, session->context, &figures->host));

@@ -85,6 +85,7 @@ static const option_row table[] = {
     {"companion", "FILE", RUNNERS, TEXT, AT(companion), "further programs for the engine"},
     {"threads", "N", RUNNERS, COUNT, AT(threads), "on the CPU; default: the physical cores"},
     {"direct", NULL, RUNNERS, FLAG, AT(direct), "record no graph; NVTX ranges name the steps"},
+    {"require-graph", NULL, CONTEXTS, FLAG, AT(require_graph), "fail if a run is not one replay"},
     {"specialize", CLI_SPECIALIZE, CONTEXTS, CHOICE, AT(specialize),
      "kernels for the exact shapes"},
     {"weight-budget", "MB", CONTEXTS, AMOUNT, AT(weight_budget),

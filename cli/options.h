@@ -17,7 +17,7 @@ typedef struct cli_options {
       *new_companion, *camera, *mean, *std, *against;
   uint32_t backend, precision, device, threads, iterations, fit, boxes, max_boxes;
   double rate, duration, warmup, tolerance, min_score, max_overlap;
-  bool profile, sealed, direct, bgr, help;
+  bool profile, sealed, direct, require_graph, bgr, help;
   const char *cache;
   cli_list plugins, allowed_plugins;
   uint32_t specialize; // An index of CLI_SPECIALIZE.

@@ -1,5 +1,5 @@
 // What runs a session's model. A context compiles in memory and takes any shape. A plan runs a
-// program of an engine, which is built on the spot if need be; it alone has state and device times.
+// program of an engine, which is built on the spot if need be; it alone has device times.
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
@@ -118,7 +118,9 @@ static cli_exit configure(const cli_session *session, rp_runtime_config *config)
       {RP_CONFIG_DEVICE, o->device},
       {RP_CONFIG_THREADS, o->threads},
       {RP_CONFIG_SPECIALIZATION, strategies[o->specialize]},
-      {RP_CONFIG_GRAPH, o->direct ? RP_GRAPH_DISABLED : RP_GRAPH_WHOLE},
+      {RP_CONFIG_GRAPH, o->direct          ? RP_GRAPH_DISABLED
+                        : o->require_graph ? RP_GRAPH_REQUIRED
+                                           : RP_GRAPH_WHOLE},
       {RP_CONFIG_WEIGHT_BUDGET, (int64_t)ceil(o->weight_budget * 1e6)},
   };
   for (size_t i = 0; i < CLI_COUNT(settings); i++)
@@ -127,18 +129,22 @@ static cli_exit configure(const cli_session *session, rp_runtime_config *config)
 }
 
 bool cli_wants_context(const cli_options *options) {
-  return options->specialize || options->weight_budget > 0;
+  return options->specialize || options->require_graph || options->weight_budget > 0;
 }
 
 cli_exit cli_session_runner(cli_session *session) {
   const cli_options *o = session->options;
-  bool needs_plan = cli_session_has_state(session) || o->targets.count || o->sealed || o->profile;
+  bool needs_plan = o->targets.count || o->sealed || o->profile;
   if (needs_plan && cli_wants_context(o))
-    return cli_refuse("--specialize and --weight-budget need a context, which has no state, "
-                      "--target, --sealed or --profile");
+    return cli_refuse("--specialize, --require-graph and --weight-budget need a context, which has "
+                      "no --target, --sealed or --profile");
+  if (o->direct && o->require_graph)
+    return cli_refuse(
+        "--require-graph asks for a replay, and --direct records none: leave one out");
   if (session->file) CLI_TRY(cli_profiles_admit(session, session->recipe));
   if (!cli_wants_context(o)) {
-    if (needs_plan || engine_serves(session)) return cli_session_plan(session);
+    if (needs_plan || cli_session_has_state(session) || engine_serves(session))
+      return cli_session_plan(session);
     CLI_TRY(admit_compiling(session));
   }
   rp_runtime_config *config;
@@ -151,7 +157,8 @@ cli_exit cli_session_runner(cli_session *session) {
 
 static cli_exit run_context(cli_session *session) {
   for (size_t i = 0; i < session->input_count; i++)
-    CLI_CALL(rp_context_set_input(session->context, i, &session->inputs[i], RP_LOCATION_HOST));
+    if (session->inputs[i].data || rp_context_state(session->context, i) < 0)
+      CLI_CALL(rp_context_set_input(session->context, i, &session->inputs[i], RP_LOCATION_HOST));
   CLI_CALL(rp_context_run(session->context));
   for (size_t i = 0; i < session->output_count; i++) {
     rp_tensor result, *output = &session->outputs[i];

@@ -18,13 +18,12 @@ extern "C" {
 typedef struct rp_context rp_context;
 
 // It takes the shapes of the engine's profiles, uses the engine's programs where they suit the
-// device, and compiles the rest. `config` may be NULL. The engine must outlive the context. An
-// engine with state is refused: a plan or an executor keeps that.
+// device, and compiles the rest. `config` may be NULL. The engine must outlive the context.
 RP_API rp_status rp_context_create(const rp_engine *engine, const rp_runtime_config *config,
                                    rp_context **context);
 // The same with no engine. Of `options`, which may be NULL, it copies the profiles, the inputs'
-// shapes, the precision and the tuning. With no profile it takes any shape that the model does, and
-// its arena grows between runs.
+// shapes, the states, the precision and the tuning. With no profile it takes any shape that the
+// model does, and its arena grows between runs.
 RP_API rp_status rp_context_create_for_model(const rp_model *model, const rp_build_options *options,
                                              const rp_runtime_config *config, rp_context **context);
 // Waits for a run in flight, and stops any compilation.
@@ -74,6 +73,15 @@ RP_API rp_status rp_context_wait(rp_context *context);
 // An output of the last run, with its real shape and the address of its elements. It fails unless
 // that run succeeded. The context's own memory is valid until an input is set or a run starts.
 RP_API rp_status rp_context_output(rp_context *context, size_t output, rp_tensor *result);
+
+// State starts at zero and stays on the device, whatever the other inputs' shapes. Its input needs
+// no value: setting one copies it in at once, unless the state grows. Asking for its output copies
+// it to the host. A mask over a state that grows is given whole, at the state's capacity.
+//
+// The output that is an input's next value, or -1 if the input is no state.
+RP_API int rp_context_state(const rp_context *context, size_t input);
+// Zeroes all state. Once a run has failed on the device, nothing runs until then.
+RP_API rp_status rp_context_reset_state(rp_context *context);
 
 // Returns when the background thread has nothing left to do, so that the next run of each recent
 // shape gets its best program. It gives the first failure there since the last such call.

@@ -3,8 +3,9 @@
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from reprise._c import Error, FilePath, check, ffi, lib, text
 from reprise._cache import Cache
 from reprise._device import Device, find_device
 from reprise._engine import Engine
-from reprise._model import Model, Profile, names_of, profile_of
+from reprise._model import Model, Profile, Shapes, names_of, profile_of, states_of
 from reprise._tensors import (
     Tensor,
     TensorInfo,
@@ -76,7 +77,10 @@ class Context:
 
     An engine takes the shapes of its profiles. So does a model, which with none takes any shape.
     Results are tensors of the inputs' library, on their device. Calls from several threads take
-    turns. The settings from `specialize` on are those of rp_runtime_config.
+    turns. The settings from `specialize` on are those of rp_runtime_config, and `settings`
+    reads all back.
+
+    State stays in the context, and is among neither its inputs nor its outputs.
     """
 
     def __init__(
@@ -89,6 +93,8 @@ class Context:
         precision: str = "fp32",
         wide: Sequence[str] = (),
         profiles: Sequence[Profile] = (),
+        states: Mapping[str, str] | None = None,
+        capacity: int = 0,
         specialize: str = "lazy",
         graph: str = "whole",
         allocation: str = "static",
@@ -97,7 +103,7 @@ class Context:
         plan_bytes: int | None = None,
         weight_budget: int = 0,
     ) -> None:
-        self._settings = {k: v for k, v in locals().items() if k not in ("self", "source")}
+        self.settings = {k: v for k, v in locals().items() if k not in ("self", "source")}
         self.source = source
         if isinstance(source, Model):
             found, model = find_device(backend, device), source
@@ -109,15 +115,19 @@ class Context:
                 wide_count=len(names),
                 profiles=listed,
                 profile_count=len(listed),
+                states=(kept := states_of(states, capacity)),
+                state_count=len(kept),
             )
             create = partial(lib.rp_context_create_for_model, model._handle, options)
-        elif precision != "fp32" or wide or profiles:
-            raise Error("an engine is built already: give precision, wide and profiles to `build`")
+        elif precision != "fp32" or wide or profiles or states:
+            raise Error(
+                "an engine is built already: give precision, wide, profiles and states to `build`"
+            )
         else:
             found, model = source._device_for(backend, device, 0), Model(source)
             create = partial(lib.rp_context_create, source._handle)
         self._device = Device(found, None)
-        self.device, self.inputs, self.outputs = self._device.info, model.inputs, model.outputs
+        self.device = self._device.info
         config = configured(
             backend=found.target.backend,
             device=found.index,
@@ -133,14 +143,25 @@ class Context:
         check(lib.rp_runtime_config_set_cache(config, cache._handle if cache else ffi.NULL))
         context = _c.result("rp_context *", create, config)
         self._handle = _c.owned(context, lib.rp_context_destroy, source, cache, self._device)
-        self._inputs = [Port(k, info) for k, info in enumerate(self.inputs)]
-        self._outputs = [Port(k, info) for k, info in enumerate(self.outputs)]
+        inputs, outputs = (
+            [Port(k, info) for k, info in enumerate(side)] for side in (model.inputs, model.outputs)
+        )
+        self._states = {
+            port.name: (port, outputs[k])
+            for port in inputs
+            if (k := lib.rp_context_state(context, port.index)) >= 0
+        }
+        ends = [port for pair in self._states.values() for port in pair]
+        self._inputs = [port for port in inputs if port not in ends]
+        self._outputs = [port for port in outputs if port not in ends]
+        self.inputs = [port.info for port in self._inputs]
+        self.outputs = [port.info for port in self._outputs]
         self._lock = threading.Lock()
         self._arena: Arena | None = None
         _c.working.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Context, **self._settings), (self.source,)
+        return partial(Context, **self.settings), (self.source,)
 
     def __call__(self, /, *ordered: Tensor, **named: Tensor) -> dict[str, Tensor]:
         if len(ordered) + len(named) != len(self._inputs):
@@ -149,8 +170,8 @@ class Context:
         gpu = torch = None  # The first input that is on the GPU, and one of PyTorch's.
         with self._lock:
             handle = self._open()
-            for port in self._inputs:
-                value = ordered[port.index] if port.index < len(ordered) else named.get(port.name)
+            for k, port in enumerate(self._inputs):
+                value = ordered[k] if k < len(ordered) else named.get(port.name)
                 where = HOST
                 if (
                     type(value) is np.ndarray
@@ -254,10 +275,62 @@ class Context:
         memory = ffi.buffer(port.tensor.data, count * port.dtype.itemsize) if count else b""
         return beside(like, np.frombuffer(memory, port.dtype).reshape(shape).copy())
 
-    def arena_bytes(self, profile: int | None = None) -> int:
-        """What a profile needs, or the largest."""
-        which = lib.RP_ALL_PROFILES if profile is None else profile
-        return int(_c.result("size_t", lib.rp_context_arena_bytes, self._handle, which))
+    def state(self) -> dict[str, Tensor]:
+        """A copy of what the last call left, by the names of the model's inputs."""
+        with self._lock:
+            self._open()
+            return {name: self._filled(end, None, None) for name, (_, end) in self._states.items()}
+
+    def reset_state(self, /, **values: Tensor) -> None:
+        """Zeroes all state, and then gives these their values."""
+        if unknown := values.keys() - self._states.keys():
+            raise Error(f"the model has no state {min(unknown)!r}")
+        with self._lock:
+            check(lib.rp_context_reset_state(handle := self._open()))
+            for name, value in values.items():
+                port = self._states[name][0]
+                on_gpu = gpu_of(value) is not None
+                data = (
+                    self._from_gpu(port, value, value) if on_gpu else self._from_host(port, value)
+                )
+                if on_gpu:
+                    follow(value, self._device.stream_number)
+                port.tensor.data = data
+                where = DEVICE if on_gpu else HOST
+                check(lib.rp_context_set_input(handle, port.index, port.tensor, where))
+
+    def _suppose(self, shapes: Shapes) -> Any:
+        """Sets the inputs to these shapes, or else to their declared ones, with no data."""
+        if unknown := shapes.keys() - {port.name for port in self._inputs}:
+            raise Error(f"the model has no input {min(unknown)!r}")
+        handle = self._open()
+        for port in self._inputs:
+            shape = shapes.get(port.name, port.info.shape)
+            if shape is None or not all(isinstance(size, Integral) for size in shape):
+                raise Error(f"{port.info} needs a shape")
+            port.reshape(tuple(map(int, shape)))
+            port.tensor.data = ffi.NULL
+            check(lib.rp_context_set_input(handle, port.index, port.tensor, HOST))
+        return handle
+
+    def output_bounds(self, shapes: Shapes | None = None) -> dict[str, tuple[int, ...]]:
+        """The outputs' shapes for inputs of these, or upper bounds where they depend on data."""
+        bounds = {}
+        with self._lock:
+            handle = self._suppose(shapes or {})
+            for port in self._outputs:
+                check(lib.rp_context_output_bound(handle, port.index, port.tensor, ffi.NULL))
+                bounds[port.name] = port.describe()
+        return bounds
+
+    def arena_bytes(self, profile: int | Shapes | None = None) -> int:
+        """What a profile needs, or inputs of these shapes, or else the largest profile."""
+        with self._lock:
+            if isinstance(profile, Mapping):
+                handle, which = self._suppose(profile), lib.RP_CURRENT_SHAPES
+            else:
+                handle, which = self._open(), lib.RP_ALL_PROFILES if profile is None else profile
+            return int(_c.result("size_t", lib.rp_context_arena_bytes, handle, which))
 
     def new_arena(self, size: int | None = None) -> Arena:
         return Arena(self._device, self.arena_bytes() if size is None else size)

@@ -169,6 +169,11 @@ def profile_of(model: Model, profile: Profile, sample: Mapping[str, Tensor]) -> 
     return counts | {"inputs": inputs, "ranges": ranges, "sample": answer}
 
 
+def states_of(states: Mapping[str, str] | None, capacity: int) -> Any:
+    pairs = (states or {}).items()
+    return _c.array("rp_state", [(_c.chars(a), _c.chars(b), capacity) for a, b in pairs])
+
+
 def build(
     model: Model | FilePath | bytes,
     path: FilePath | None = None,
@@ -207,9 +212,7 @@ def build(
         else targets_of(targets, backend, device),
         "input": model._tensors(shapes or {}, values or {}),
         "profile": _c.array("rp_profile", [profile_of(model, *pair) for pair in pairs]),
-        "state": _c.array(
-            "rp_state", [(_c.chars(a), _c.chars(b), capacity) for a, b in (states or {}).items()]
-        ),
+        "state": states_of(states, capacity),
     }
     fields = {
         **{f"{name}s": items for name, items in lists.items()},

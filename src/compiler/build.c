@@ -41,6 +41,7 @@ static rp_emitter *draft(rp_graph *g, const rp_build_job *job, const rp_code_gen
                     .weight_user = job->model,
                     .profile = job->profile};
   rp_states *states = rp_states_declare(arena, job->model, job->options, &profile);
+  if (job->states) *job->states = states;
 
   rp_pipeline pipeline = {g, e, own ? own : generator_for(arena, job->target), states};
   g->routines = pipeline.generator->routines;

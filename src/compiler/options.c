@@ -215,8 +215,6 @@ void rp_options_check(rp_arena *arena, const rp_model *model, const rp_build_opt
     check_tensors(arena, p->inputs, p->input_count);
     check_tensors(arena, p->sample, p->sample_count);
     if (p->range_count && !p->ranges) refuse("a list of ranges is NULL");
-    if (p->range_count && o->state_count)
-      refuse("a model with state takes exact profiles, and no ranges");
     for (size_t k = 0; k < p->range_count; k++) check_range(arena, model, &p->ranges[k]);
   }
 }

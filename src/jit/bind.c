@@ -74,23 +74,9 @@ static rp_status address_weights(rp_context *c, rp_variant *v) {
   return status;
 }
 
-// The clock behind random numbers is the context's, so that no two programs draw the same ones.
-static rp_status share_clock(rp_context *c, rp_replay *r) {
-  for (uint32_t k = r->tensor_count; k < r->entry->program.port_count; k++) {
-    size_t bytes = r->entry->program.ports[k].bytes;
-    if (!r->entry->program.ports[k].state) continue;
-    if (c->clock.memory.bytes < bytes) {
-      RP_TRY(rp_room_reserve(c, &c->clock, bytes));
-      RP_TRY(c->queue->ops->copy(c->queue, c->clock.address, NULL, bytes));
-    }
-    rp_replay_set(r, k, c->clock.memory, (rp_place){c->clock.address, c->clock.memory.data, 0});
-  }
-  return RP_OK;
-}
-
 static rp_status record(rp_context *c, rp_variant *v) {
   RP_TRY(address_weights(c, v));
-  RP_TRY(share_clock(c, &v->replay));
+  RP_TRY(rp_context_lend_state(c, &v->replay));
   rp_recipe recipe = {.arena = v->arena,
                       .host_waits = !c->config.stream,
                       .refills = v->refills,
@@ -108,12 +94,12 @@ static rp_status update(rp_context *c, rp_variant *v) {
   if (arena != v->arena) rp_replay_discard(r);
   v->arena = arena;
   for (size_t k = 0; k < c->port_count; k++) {
-    if (!v->entry.info.tensors[k].bytes) continue;
+    if (!v->entry.info.tensors[k].bytes || c->ports[k].state) continue;
     RP_TRY(storage_for(c, v, k, &r->bindings[k]));
     if (r->bindings[k].placement != r->places[k].placement) rp_replay_discard(r);
   }
   for (uint32_t k = 0; k < c->port_count; k++) {
-    if (!v->entry.info.tensors[k].bytes ||
+    if (!v->entry.info.tensors[k].bytes || c->ports[k].state ||
         (r->recording && r->bindings[k].data == r->places[k].host))
       continue;
     RP_TRY(rp_replay_check(r, k, &r->bindings[k], &r->places[k]));
@@ -180,6 +166,7 @@ rp_status rp_context_deliver(rp_context *c, const rp_variant *v) {
     rp_context_port *port = &c->ports[k];
     const void *room = port->rooms[RP_PLACEMENT_PINNED].memory.data;
     size_t bytes;
+    if (port->state) continue;
     RP_TRY(rp_replay_shape(&v->replay, (uint32_t)k, &port->result));
     RP_TRY(rp_tensor_bytes(&port->result, &bytes));
     if (bytes > port->bytes)

@@ -50,7 +50,7 @@ rp_variant *rp_context_variant(const rp_context *c, const rp_box *box) {
 static rp_status value_on_host(rp_context *c, size_t input, const void **value) {
   rp_context_port *port = &c->ports[input];
   rp_room *room = &port->rooms[RP_PLACEMENT_PINNED];
-  *value = port->bytes ? port->tensor.data : "";
+  *value = port->bytes || port->state ? port->tensor.data : "";
   if (!*value || !port->bytes || port->location != RP_LOCATION_DEVICE || rp_context_on_host(c))
     return RP_OK;
   RP_TRY(rp_room_reserve(c, room, port->bytes));
@@ -113,7 +113,7 @@ static rp_status make_exact(rp_context *c, rp_variant **v) {
   for (size_t k = 0; status == RP_OK && k < c->input_count; k++)
     status = value_on_host(c, k, &values[k]);
   order.values = values;
-  if (status == RP_OK) status = rp_segments_split(c, values);
+  if (status == RP_OK && !c->options->state_count) status = rp_segments_split(c, values);
   if (status == RP_OK) status = make_now(c, &order, v);
   free(values);
   return status;
@@ -214,7 +214,10 @@ static rp_status bound_outputs(rp_context *c, const rp_variant *v) {
     port->data_dependent =
         info->data_dependent &&
         !(v->formula && rp_formula_shape(v->formula, k - c->input_count, &port->tensor));
-    RP_TRY(rp_tensor_bytes(&port->tensor, &port->bytes));
+    if (port->state)
+      port->data_dependent = port->state->most;
+    else
+      RP_TRY(rp_tensor_bytes(&port->tensor, &port->bytes));
   }
   return RP_OK;
 }

@@ -36,9 +36,6 @@ static rp_status open_device(rp_context *c, rp_shared_key key) {
 static void copy_options(rp_context *c, const rp_build_options *given) {
   rp_arena *arena = &c->arena;
   rp_options_check(arena, c->model, given);
-  if (given->state_count)
-    rp_throw(arena, RP_ERROR_UNSUPPORTED,
-             "the model has state, which a plan or an executor keeps, and a context does not");
   rp_text bytes = rp_options_encode(arena, c->model, given, &(rp_required){0});
   c->options = rp_options_decode(arena, bytes.chars, bytes.length);
   rp_build_options *bare = rp_arena_copy(arena, c->options, 1, sizeof *bare);
@@ -60,7 +57,9 @@ static void assemble(void *context) {
   c->port_count = count;
   for (size_t k = 0; k < count; k++)
     c->ports[k].rooms[RP_PLACEMENT_PINNED].memory.placement = RP_PLACEMENT_PINNED;
+  rp_context_declare_state(c);
   rp_context_read_profiles(c);
+  rp_context_create_state(c);
   rp_context_ready_profiles(c);
 }
 

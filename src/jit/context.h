@@ -23,6 +23,14 @@ typedef struct rp_context_port {
   bool data_dependent;
   rp_room rooms[2]; // By rp_placement.
   rp_tensor result; // An output as the last run left it.
+
+  // For either end of a state, its input, whose room on the device holds it. Neither has `bytes`,
+  // since a run copies nothing of it, and one that grows counts as empty.
+  struct rp_context_port *state;
+  size_t next;  // The port of that input's next value.
+  int64_t most; // For a state that grows or a mask over one, the capacity of `axis`. Else 0.
+  int axis;
+  rp_room length;
 } rp_context_port;
 
 typedef struct rp_context_profile {
@@ -69,6 +77,7 @@ struct rp_context {
 
   enum { RP_RUN_NONE, RP_RUN_IN_FLIGHT, RP_RUN_JOINED, RP_RUN_DONE } state;
   bool copies_follow;
+  bool spoiled; // A run that had begun on the state has failed.
   rp_run_info last;
   char reason[1024];
   rp_context_counters counters;
@@ -112,6 +121,19 @@ size_t rp_context_largest_arena(const rp_context *c);
 // Keeps the variant, its recording and all of the context's memory for a caller's graph.
 rp_status rp_context_bequeath(rp_context *c, rp_variant *variant);
 void rp_context_free_memory(rp_context *c);
+
+// ---- state.c
+
+// Both throw. One comes before the profiles are read, and one after.
+void rp_context_declare_state(rp_context *c);
+void rp_context_create_state(rp_context *c);
+// Fails while it is invalid.
+rp_status rp_context_check_state(const rp_context *c);
+// Gives a program's states, hidden ones too, the context's memory.
+rp_status rp_context_lend_state(rp_context *c, rp_replay *replay);
+rp_status rp_context_write_state(rp_context *c, rp_context_port *port, const rp_tensor *value);
+// Sets the output's `result`, after a run.
+rp_status rp_context_read_state(rp_context *c, rp_context_port *port);
 
 // ---- bind.c
 

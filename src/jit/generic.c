@@ -5,7 +5,6 @@
 
 #include "compiler/graph/cuts.h"
 #include "compiler/graph/intern.h"
-#include "compiler/onnx/lower.h"
 #include "compiler/onnx/views.h"
 
 // A part of an expression. Operands come before it.
@@ -152,10 +151,11 @@ static void write_formula(const tracing *t, rp_formula **formula) {
   }
 }
 
-void rp_generic_lower(const rp_model *model, const rp_build_options *options, const rp_box *box,
-                      rp_graph *g, rp_formula **formula) {
+void rp_generic_lower(rp_states *states, const rp_box *box, rp_graph *g, rp_formula **formula) {
   tracing t = {.g = g, .box = box, .next = box->extents};
-  rp_model_lower_with(model, options, &(rp_port_hooks){enter, leave, &t}, g);
+  states->varying = &(rp_port_hooks){enter, leave, &t};
+  rp_states_lower(states, g);
+  states->varying = NULL;
   t.sizes->name = "sizes";
   t.sizes->port = (int)g->ports.count;
   RP_PUSH(g->arena, g->ports,

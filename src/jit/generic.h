@@ -4,15 +4,14 @@
 #ifndef RP_JIT_GENERIC_H
 #define RP_JIT_GENERIC_H
 
-#include "compiler/graph/graph.h"
+#include "compiler/state/state.h"
 #include "jit/box.h"
 
 // The outputs' dimensions as arithmetic on the inputs', for the host. One allocation, for free().
 typedef struct rp_formula rp_formula;
 
 // `options` has the box's largest shapes. The caller owns `*formula`, whatever happens next.
-void rp_generic_lower(const rp_model *model, const rp_build_options *options, const rp_box *box,
-                      rp_graph *g, rp_formula **formula);
+void rp_generic_lower(rp_states *states, const rp_box *box, rp_graph *g, rp_formula **formula);
 
 // Works the dimensions out for these shapes, for the call below. It fails if the model does not
 // take them.

@@ -31,6 +31,10 @@ static rp_range given_range(const rp_context *c, const rp_profile *p, size_t inp
   apply_shapes(&range, p->inputs, p->input_count);
   for (size_t i = 0; i < p->range_count; i++)
     if (!strcmp(p->ranges[i].name, range.name)) range = rp_range_filled(&p->ranges[i]);
+  const rp_context_port *port = &c->ports[input];
+  if (port->most)
+    range.min[port->axis] = range.usual[port->axis] = range.max[port->axis] =
+        port->state ? 0 : port->most;
   return range;
 }
 
@@ -102,7 +106,7 @@ static void take_engine_program(rp_context *c, size_t profile) {
     rp_throw(&c->arena, RP_ERROR_FORMAT, "a program of the engine does not suit its model");
   c->shapes->count = 0;
   for (size_t k = 0; k < c->input_count; k++) {
-    const rp_tensor *t = &entry->info.tensors[k].tensor;
+    const rp_tensor *t = c->ports[k].state ? &c->ports[k].tensor : &entry->info.tensors[k].tensor;
     rp_box_add(c->shapes, c->model, k, t->rank, t->dims, t->dims);
   }
   rp_variant *v;
@@ -131,7 +135,8 @@ static void set_shapes(rp_context *c, const rp_context_profile *p, bool largest)
   }
 }
 
-// Where no specialised program will come, the usual shapes get a close generic one from the start.
+// Where no specialised program will come, the background thread starts on a close generic one for
+// the usual shapes.
 static rp_status wish_usual(rp_context *c, const rp_context_profile *p) {
   set_shapes(c, p, false);
   if (rp_box_slack(p->box, c->shapes) <= RP_MOST_SLACK) return RP_OK;
@@ -153,7 +158,6 @@ static rp_status ready(rp_context *c, size_t index) {
   int64_t strategy = rp_context_setting(c, RP_CONFIG_SPECIALIZATION);
   bool exact = rp_box_is_exact(p->box);
   if (exact || strategy != RP_SPECIALIZE_NONE) take_engine_program(c, index);
-  if (strategy == RP_SPECIALIZE_NONE) RP_TRY(wish_usual(c, p));
   if (exact || strategy != RP_SPECIALIZE_EAGER) RP_TRY(make_whole(c, p));
   const rp_variant *whole = rp_context_variant(c, p->box);
   if (!whole) return measure_largest(c, p);
@@ -177,10 +181,11 @@ void rp_context_ready_profiles(rp_context *c) {
       rp_set_message("profile %zu: %s", i, rp_error_message());
     rp_throw_if(&c->arena, status);
   }
-  (void)rp_worker_wait(&c->worker, false); // A rung that fails is no loss.
-  for (rp_variant *v; (v = rp_worker_take(&c->worker));) keep(c, v);
   if (rp_context_setting(c, RP_CONFIG_ALLOCATION) == RP_ALLOCATION_STATIC)
     rp_throw_if(&c->arena, record_generic(c));
+  if (rp_context_setting(c, RP_CONFIG_SPECIALIZATION) != RP_SPECIALIZE_NONE) return;
+  for (size_t i = 0; i < c->profile_count; i++)
+    rp_throw_if(&c->arena, wish_usual(c, &c->profiles[i]));
 }
 
 static rp_status outside(const rp_context *c) {

@@ -135,6 +135,7 @@ void rp_context_free_memory(rp_context *c) {
     rp_room_release(c, &r->room);
   }
   for (size_t k = 0; k < 2 * c->port_count; k++) rp_room_release(c, &c->ports[k / 2].rooms[k % 2]);
+  for (size_t k = 0; k < c->port_count; k++) rp_room_release(c, &c->ports[k].length);
   rp_room_release(c, &c->own_arena);
   rp_room_release(c, &c->ring);
   rp_room_release(c, &c->clock);

@@ -6,6 +6,11 @@
 #include "jit/context.h"
 #include "jit/segments.h"
 
+static rp_status spoil_if(rp_context *c, rp_status status) {
+  c->spoiled |= status != RP_OK && c->options->state_count;
+  return status;
+}
+
 static rp_status finish(rp_context *c) {
   rp_outcome outcome;
   rp_wait_mode mode = (rp_wait_mode)rp_context_setting(c, RP_CONFIG_WAIT);
@@ -20,7 +25,7 @@ rp_status rp_context_settle(rp_context *c) {
   if (c->state != RP_RUN_IN_FLIGHT) return RP_OK;
   rp_status status = finish(c);
   c->state = status == RP_OK ? RP_RUN_DONE : RP_RUN_NONE;
-  return status;
+  return spoil_if(c, status);
 }
 
 static rp_status check_storage(const rp_context *c, const char *name, const void *data,
@@ -62,13 +67,19 @@ rp_status rp_context_set_input(rp_context *c, size_t input, const rp_tensor *val
   const rp_tensor *declared = rp_model_input(c->model, input);
   // A refused value unsets the input, so that no run can answer for the one before it.
   bool was_changed = c->shapes_changed || !port->set;
-  port->set = false;
+  port->set = port->state;
   c->shapes_changed = true;
   if (!value) return rp_fail(RP_ERROR_ARGUMENT, "input '%s' needs a value", declared->name);
   rp_tensor given = *value;
   given.name = declared->name;
   if (!given.type) given.type = declared->type;
   RP_TRY(check_input(declared, &given));
+  if (port->state) return rp_context_write_state(c, port, &given);
+  if (port->most && given.dims[port->axis] != port->most)
+    return rp_fail(RP_ERROR_ARGUMENT,
+                   "axis %d of input '%s' follows a state that grows: give it whole, at the "
+                   "capacity of %jd",
+                   port->axis, given.name, (intmax_t)port->most);
   RP_TRY(rp_tensor_bytes(&given, &port->bytes));
   RP_TRY(check_storage(c, given.name, given.data, location));
   c->shapes_changed = was_changed || given.rank != port->tensor.rank ||
@@ -92,7 +103,10 @@ rp_status rp_context_set_output(rp_context *c, size_t output, void *data, size_t
                                 rp_location location) {
   rp_context_port *port;
   RP_TRY(find_output(c, output, &port));
-  RP_TRY(check_storage(c, rp_model_output(c->model, output)->name, data, location));
+  const char *name = rp_model_output(c->model, output)->name;
+  if (port->state && data)
+    return rp_fail(RP_ERROR_ARGUMENT, "'%s' is a state, which the context keeps", name);
+  RP_TRY(check_storage(c, name, data, location));
   port->tensor.data = data;
   port->capacity = bytes;
   port->location = location;
@@ -117,6 +131,7 @@ rp_status rp_context_output(rp_context *c, size_t output, rp_tensor *result) {
   if (!result) return rp_fail(RP_ERROR_ARGUMENT, "asking for an output needs a result");
   if (c->state != RP_RUN_DONE)
     return rp_fail(RP_ERROR_STATE, "no run has succeeded on the inputs as they are now");
+  if (port->state) RP_TRY(rp_context_read_state(c, port));
   *result = port->result;
   return RP_OK;
 }
@@ -183,13 +198,14 @@ static rp_status launch(rp_context *c, rp_variant *v, unsigned flags) {
     c->state = RP_RUN_IN_FLIGHT;
   else
     c->queue->ops->drain(c->queue);
-  return status;
+  return spoil_if(c, status);
 }
 
 static rp_status submit(rp_context *c, unsigned flags) {
   bool captured;
   RP_TRY(rp_context_settle(c));
   c->state = RP_RUN_NONE;
+  RP_TRY(rp_context_check_state(c));
   RP_TRY(rp_context_is_captured(c, &captured));
   // An input's value may have changed where it lies, and a capture may have begun.
   if (c->chosen && (c->chosen->replay.has_required || captured)) c->chosen = NULL;
@@ -221,7 +237,7 @@ rp_status rp_context_wait(rp_context *c) {
   uint32_t fault;
   if (!c || c->state != RP_RUN_JOINED) return rp_context_settle(c);
   RP_TRY(c->queue->ops->joined_fault(c->queue, &fault));
-  return rp_replay_fault(&c->served->replay, fault);
+  return spoil_if(c, rp_replay_fault(&c->served->replay, fault));
 }
 
 rp_status rp_context_run(rp_context *c) {

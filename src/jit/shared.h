@@ -27,6 +27,7 @@ typedef struct rp_shared {
   rp_cache *cache;
 
   pthread_mutex_t packing; // Held while a program's new weights are made.
+  bool has_engine_weights; // Under that lock.
   pthread_mutex_t lock;    // Of the rest, and held briefly.
   LIST_HEAD(, rp_weight_name) names[RP_SHARED_CHAINS];
   struct rp_slab *first; // The first program's weights stay as long as this.

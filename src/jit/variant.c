@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "compiler/onnx/lower.h"
 #include "compiler/targets/cache.h"
 #include "program/format.h"
 
@@ -14,6 +13,7 @@ typedef struct {
   rp_build_options options;
   rp_kernel_cache kernels;
   rp_graph *graph;
+  rp_states *states;
 } making;
 
 static void *allocated(making *m, void *memory) {
@@ -25,9 +25,9 @@ static void lower(rp_graph *g, void *context) {
   making *m = context;
   m->graph = g;
   if (rp_box_is_exact(m->order->box))
-    rp_model_lower(m->maker->shared->model, &m->options, g);
+    rp_states_lower(m->states, g);
   else
-    rp_generic_lower(m->maker->shared->model, &m->options, m->order->box, g, &m->variant->formula);
+    rp_generic_lower(m->states, m->order->box, g, &m->variant->formula);
 }
 
 static void hold_weights(making *m, rp_weight_source source) {
@@ -70,7 +70,8 @@ static void build(making *m) {
   m->options.stop = m->order->stop;
   m->options.progress_user = m->order->user;
   rp_build_hooks hooks = {.cache = &m->kernels};
-  rp_build_job job = {model, &m->options, &hooks, &m->maker->device->info.target, 0, lower, m};
+  rp_build_job job = {model, &m->options, &hooks, &m->maker->device->info.target,
+                      0,     lower,       m,      &m->states};
   rp_constants constants;
   rp_program program = rp_emit_tables(rp_build_draft(&m->arena, &job), &constants);
   m->variant->entry.info.arena_bytes = program.arena_bytes;

@@ -159,37 +159,67 @@ static void add_weight(request *r, size_t k, const void *data, rp_hash hash) {
   take(r->shared, hash, &r->holds[k]);
 }
 
+// Makes a constant's bytes, in `to` unless they are at hand, and holds the weight that has them.
+static const void *compute(request *r, size_t k, void *to, rp_hash *hash) {
+  rp_value *value = r->source->constants[k];
+  if (!value->data) rp_value_compute(r->source->graph, value, to);
+  const void *data = value->data ? value->data : to;
+  *hash = rp_hash_of(data, rp_value_bytes(value));
+  take(r->shared, *hash, &r->holds[k]);
+  return data;
+}
+
+static void remember(request *r, size_t k) {
+  if (r->holds[k].slab && is_name(r->names[k])) add_name(r, r->names[k], r->holds[k]);
+}
+
 static void pack(request *r, size_t k, void *buffer) {
   const rp_entry *entry = r->source->entry;
   if (entry) {
     add_weight(r, k, entry->file + entry->program.weights[k].offset, r->names[k]);
     return;
   }
-  rp_value *value = r->source->constants[k];
-  size_t bytes = rp_value_bytes(value);
-  void *to = next_on_host(r, r->streamed[k]) ? next_on_host(r, r->streamed[k]) : buffer;
-  if (!value->data) rp_value_compute(r->source->graph, value, to);
-  const void *data = value->data ? value->data : to;
-  rp_hash hash = rp_hash_of(data, bytes);
-  if (!take(r->shared, hash, &r->holds[k])) add_weight(r, k, data, hash);
-  if (is_name(r->names[k])) add_name(r, r->names[k], r->holds[k]);
+  rp_hash hash;
+  void *host = next_on_host(r, r->streamed[k]);
+  const void *data = compute(r, k, host ? host : buffer, &hash);
+  if (!r->holds[k].slab) add_weight(r, k, data, hash);
+  remember(r, k);
 }
 
 static bool has(request *r, size_t k) {
   return r->holds[k].slab || (is_name(r->names[k]) && take(r->shared, r->names[k], &r->holds[k]));
 }
 
-static void pack_missing(void *context) {
-  request *r = context;
-  size_t largest = 0, missing = 0;
+static size_t count_missing(request *r, size_t *largest) {
+  size_t missing = 0;
   for (size_t k = 0; k < r->source->count; k++) {
     if (has(r, k)) continue;
     missing++;
-    if (!r->source->entry && bytes_of(r->source, k) > largest) largest = bytes_of(r->source, k);
+    if (!r->source->entry && bytes_of(r->source, k) > *largest) *largest = bytes_of(r->source, k);
   }
-  if (!missing) return;
+  return missing;
+}
+
+// An engine's weights are known by their bytes alone. Those that this program shares with it must
+// be found before room is made for the rest.
+static void recognise(request *r, void *buffer) {
+  for (size_t k = 0; k < r->source->count; k++) {
+    rp_throw_if(r->arena, rp_arena_poll(r->arena));
+    if (has(r, k)) continue;
+    compute(r, k, buffer, &(rp_hash){0});
+    remember(r, k);
+  }
+}
+
+static void pack_missing(void *context) {
+  request *r = context;
+  size_t largest = 0;
+  if (!count_missing(r, &largest)) return;
+  void *buffer = rp_arena_alloc(r->arena, largest, 1);
+  if (r->shared->has_engine_weights && !r->source->entry) recognise(r, buffer);
+  if (!count_missing(r, &largest)) return;
+  r->shared->has_engine_weights |= r->source->entry != NULL;
   make_slab(r);
-  void *buffer = rp_arena_alloc(r->arena, r->shared->device->ops->run ? 0 : largest, 1);
   for (size_t k = 0; k < r->source->count; k++) {
     rp_throw_if(r->arena, rp_arena_poll(r->arena));
     if (!has(r, k)) pack(r, k, buffer);

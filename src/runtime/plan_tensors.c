@@ -129,22 +129,6 @@ rp_status rp_plan_shape(rp_plan *plan, size_t tensor, rp_tensor *shape) {
 
 rp_status rp_plan_download(rp_plan *plan, size_t tensor, void *data, size_t capacity) {
   rp_tensor shape;
-  size_t bytes;
   RP_TRY(rp_plan_shape(plan, tensor, &shape));
-  RP_TRY(rp_tensor_bytes(&shape, &bytes));
-  if (bytes > capacity || (bytes && !data))
-    return rp_fail(RP_ERROR_ARGUMENT, "'%s' has %zu bytes, and there is room for %zu", shape.name,
-                   bytes, data ? capacity : 0);
-  const rp_tensor_info *t = &plan->replay.entry->info.tensors[tensor];
-  if (t->growing_axis < 0 || !bytes)
-    return rp_replay_read(&plan->replay, (uint32_t)tensor, data, bytes);
-  // A state that grows is laid out for its capacity, and the caller gets it dense.
-  size_t lines = 1;
-  for (int d = 0; d < t->growing_axis; d++) lines *= (size_t)shape.dims[d];
-  size_t whole = t->bytes / lines;
-  for (size_t line = 0; line < lines; line++)
-    RP_TRY(rp_device_copy(plan->device, (char *)data + line * (bytes / lines),
-                          (char *)plan->replay.bindings[tensor].data + line * whole,
-                          bytes / lines));
-  return RP_OK;
+  return rp_replay_download(&plan->replay, (uint32_t)tensor, &shape, data, capacity);
 }

@@ -255,6 +255,25 @@ rp_status rp_replay_shape(const rp_replay *r, uint32_t tensor, rp_tensor *shape)
   return RP_OK;
 }
 
+rp_status rp_replay_download(const rp_replay *r, uint32_t tensor, const rp_tensor *shape,
+                             void *data, size_t capacity) {
+  size_t bytes;
+  RP_TRY(rp_tensor_bytes(shape, &bytes));
+  if (bytes > capacity || (bytes && !data))
+    return rp_fail(RP_ERROR_ARGUMENT, "'%s' has %zu bytes, and there is room for %zu", shape->name,
+                   bytes, data ? capacity : 0);
+  const rp_tensor_info *t = &r->entry->info.tensors[tensor];
+  if (t->growing_axis < 0 || !bytes) return rp_replay_read(r, tensor, data, bytes);
+  // A state that grows is laid out for its capacity, and the caller gets it dense.
+  size_t lines = 1;
+  for (int d = 0; d < t->growing_axis; d++) lines *= (size_t)shape->dims[d];
+  size_t whole = t->bytes / lines;
+  for (size_t line = 0; line < lines; line++)
+    RP_TRY(rp_device_copy(r->pool.device, (char *)data + line * (bytes / lines),
+                          (char *)r->bindings[tensor].data + line * whole, bytes / lines));
+  return RP_OK;
+}
+
 rp_status rp_replay_save(const rp_replay *r, rp_snapshot *snapshot) {
   const rp_program *p = &r->entry->program;
   size_t table = p->port_count * sizeof(char *), bytes = table;

@@ -62,6 +62,9 @@ rp_status rp_replay_read(const rp_replay *replay, uint32_t port, void *to, size_
 rp_status rp_replay_write(const rp_replay *replay, uint32_t port, const void *from);
 // The real shape: less than the capacity if it depends on data or is a state's that grows.
 rp_status rp_replay_shape(const rp_replay *replay, uint32_t tensor, rp_tensor *shape);
+// The elements of that shape, dense.
+rp_status rp_replay_download(const rp_replay *replay, uint32_t tensor, const rp_tensor *shape,
+                             void *data, size_t capacity);
 // The bytes of each port, on the host. Zero is empty, and the owner frees `ports` alone.
 typedef struct rp_snapshot {
   char **ports;

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from conftest import ROOT, emulator_environment
 from onnx import helper
-from small_models import X, chain, gather, layer, layer_of, model_of, saved, tensor
+from small_models import X, chain, gather, history, layer, layer_of, model_of, saved, tensor
 
 from bench import weights
 from bench.records import relative_error
@@ -103,3 +103,9 @@ def test_the_benchmark_compares_outputs(reprise, tmp_path):
     np.save(reference, np.load(reference) * 1.001)
     found, table = row(1)
     assert "wrong" in found["failure"] and "speed-up" not in table
+
+
+def test_a_context_empties_a_state_that_has_grown_full(reprise, tmp_path):
+    state = ["--state", "past=next:8", "--shape", "x=3", "--specialize", "eager"]
+    figures = reprise.json("bench", saved(history(), tmp_path), *state, "--iterations", 20)
+    assert figures["iterations"] == 20

@@ -126,3 +126,10 @@ def test_a_portable_engine_needs_no_value_of_a_shape_input(reprise, tmp_path):
     x = np.arange(6, dtype=np.float32)
     for shape in ([2, 3], [6, 1]):
         require_same(reprise.run(tmp_path / "m.rpe", [x, np.array(shape)]), [x.reshape(shape)])
+
+
+def test_the_command_line_can_require_one_graph(reprise, tmp_path):
+    path, _ = saved("a range", tmp_path)
+    np.save(tmp_path / "input_0.npy", frames()[0])
+    line = "run", path, "--inputs", tmp_path, "--backend", reprise.backend, "--require-graph"
+    assert "one graph is required, but it runs in segments" in reprise(*line, status=2).stderr

@@ -161,6 +161,7 @@ static void contexts_share_the_callers_arena_and_the_weights(void **unused) {
   for (int i = 0; i < 2; i++)
     c[i] = cached(CONFIG({RP_CONFIG_ALLOCATION, RP_ALLOCATION_USER_MANAGED},
                          {RP_CONFIG_SPECIALIZATION, RP_SPECIALIZE_NONE}));
+  for (int i = 0; i < 2; i++) OK(rp_context_wait_pending(c[i]));
   uint64_t both = rp_context_count(c[0]).weight_bytes;
   OK(rp_context_set_input(c[0], 0, &shape, RP_LOCATION_HOST));
   size_t bytes = arena_bytes(c[0], RP_CURRENT_SHAPES);
@@ -175,6 +176,7 @@ static void contexts_share_the_callers_arena_and_the_weights(void **unused) {
   for (int i = 0; i < 2; i++) rp_context_destroy(c[i]);
   OK(rp_device_free(device, RP_PLACEMENT_DEVICE, arena));
   c[0] = cached(CONFIG({RP_CONFIG_SPECIALIZATION, RP_SPECIALIZE_NONE}));
+  OK(rp_context_wait_pending(c[0]));
   assert_true(both > 0);
   assert_int_equal(rp_context_count(c[0]).weight_bytes, both);
   rp_context_destroy(c[0]);
@@ -244,6 +246,7 @@ static void a_model_with_no_profile_takes_any_shape(void **unused) {
 static void generic_programs_follow_the_shapes_that_keep_coming(void **unused) {
   (void)unused;
   rp_context *c = cached(CONFIG({RP_CONFIG_SPECIALIZATION, RP_SPECIALIZE_NONE}));
+  OK(rp_context_wait_pending(c));
   assert_int_equal(rp_context_count(c).programs_built, 3); // One is for the first's usual shape.
   assert_true(attend(c, 3, 50));
   uint64_t whole = last_run(c).program;

@@ -11,7 +11,7 @@ import pytest
 import reprise
 from graph_steps import generate
 from onnx import helper, numpy_helper
-from op_cases import MICROSOFT, Weight, make_model
+from op_cases import MICROSOFT, Weight, make_model, parse
 from small_models import saved
 from test_node_cases import CASES, tensors
 
@@ -220,3 +220,16 @@ def test_many_open_axes_get_close_capacities(tmp_path, backend):
     context = reprise.load(saved(model, tmp_path), backend=backend, specialize="none")
     np.testing.assert_array_equal(context(x)["y"], -x)
     assert context.report()["context"]["last_run"]["serves"] == "'x' " + " x ".join(["1..3"] * 9)
+
+
+@pytest.mark.parametrize("specialize", ["lazy", "eager"])
+def test_compiled_programs_share_the_weights_of_the_engines_own(tmp_path, backend, specialize):
+    model = parse("wide (float[n, 256] x) => (float[n, 256] y) { y = MatMul(x, w) }")
+    weights = np.random.default_rng(0).standard_normal((256, 256), np.float32)
+    model.graph.initializer.append(numpy_helper.from_array(weights, "w"))
+    profiles = [{"x": ((32, 256), (48, 256), (64, 256))}]
+    engine = reprise.build(saved(model, tmp_path), backend=backend, profiles=profiles)
+    context = reprise.Context(engine, backend=backend, specialize=specialize)
+    np.testing.assert_allclose(context(np.eye(40, 256, dtype="f"))["y"], weights[:40], atol=1e-6)
+    context.wait_pending()
+    assert context.report()["context"]["weight_bytes"] < 1.1 * weights.nbytes

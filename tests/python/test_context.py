@@ -141,8 +141,23 @@ def test_an_input_whose_value_decides_a_shape(load):
 def test_an_output_whose_size_depends_on_data(load):
     node = helper.make_node("NonZero", ["x"], ["y"])
     model = load(model_of([node], [tensor("x", shape=[2, 3])], [tensor("y", "int64")]))
+    assert model.output_bounds() == {"y": (2, 6)}
     for x in (X, np.maximum(X, 0), X * 0):
         assert_array_equal(model(x)["y"], np.array(np.nonzero(x)), strict=True)
+
+
+def test_the_caller_gives_the_arena_that_these_shapes_need(load):
+    model = chain(3)
+    for port in (*model.graph.input, *model.graph.output):
+        port.type.tensor_type.shape.dim[0].dim_param = "rows"
+    context, x = load(model, allocation="user_managed", specialize="eager"), np.ones((64, 4), "f")
+    assert context.settings["allocation"] == "user_managed"
+    with pytest.raises(rp.Error, match="needs a shape"):
+        context.arena_bytes({})
+    with pytest.raises(rp.Error, match="need an arena"):
+        context(x)
+    context.set_arena(context.new_arena(context.arena_bytes({"v0": x.shape})))
+    np.testing.assert_allclose(context(x)["v3"], 1 / 64)
 
 
 def test_threads_may_share_a_context(load):

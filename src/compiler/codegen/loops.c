@@ -31,6 +31,7 @@ typedef struct {
   int warp;
   rp_expr thread, team, member, live;
   uint64_t common; // The folds that have one result for all of a team's points.
+  rp_table *made;  // Instances, which are each asked for several times.
 } kernel;
 
 // One turn of the inner loops, or the outer loops alone if `position` is NULL.
@@ -46,8 +47,7 @@ static turn turn_at(const kernel *k, rp_expr number) {
                 rp_with(g, RP_OP_LT, position, vectors)};
 }
 
-// Appends `e` at each of the thread's points in the turn: outer points first, then the width.
-static void add_instances(const kernel *k, rp_expr e, turn t, rp_exprs *list) {
+static void make_instances(const kernel *k, rp_expr e, turn t, rp_exprs *list) {
   rp_graph *g = k->p->graph;
   const rp_loops *l = k->l;
   int repeated = l->repeats > 1 ? l->outer.vars[l->outer.count - 2] : -1;
@@ -66,6 +66,18 @@ static void add_instances(const kernel *k, rp_expr e, turn t, rp_exprs *list) {
       RP_PUSH(g->arena, *list, rp_instance(g, e, with, points_of(l), point));
     }
   }
+}
+
+// Appends `e` at each of the thread's points in the turn: outer points first, then the width.
+static void add_instances(const kernel *k, rp_expr e, turn t, rp_exprs *list) {
+  rp_arena *arena = k->p->graph->arena;
+  rp_expr key[] = {e, t.position};
+  rp_exprs *made = rp_table_get(k->made, key, sizeof key);
+  if (!made) {
+    make_instances(k, e, t, made = RP_NEW(arena, rp_exprs, 1));
+    rp_table_put(k->made, key, sizeof key, made);
+  }
+  RP_EACH (instance, *made) RP_PUSH(arena, *list, *instance);
 }
 
 // The turns that are printed side by side in lap `lap` of the loop.
@@ -231,7 +243,8 @@ void rp_print_loops(rp_printer *p, const rp_loops *l, const char *wait, int warp
   int teams = l->threads / l->team;
   rp_expr block = rp_bind_var(p, rp_loops_blocks(l),
                               rp_arena_format(g->arena, "block_index() - %d", (int)l->first_block));
-  kernel k = {p, l, warp, .thread = rp_bind_var(p, l->threads, "thread_index()")};
+  kernel k = {p, l, warp, .thread = rp_bind_var(p, l->threads, "thread_index()"),
+              .made = &(rp_table){.arena = g->arena}};
   p->step->grid[0] = (uint32_t)(l->first_block + rp_loops_blocks(l));
   p->step->block[0] = (uint32_t)l->threads;
   rp_expr own = l->columns ? rp_with(g, RP_OP_MOD, k.thread, teams)

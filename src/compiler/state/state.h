@@ -6,6 +6,7 @@
 #ifndef RP_STATE_STATE_H
 #define RP_STATE_STATE_H
 
+#include "compiler/onnx/lower.h"
 #include "compiler/targets/emit.h"
 
 // The length of the states whose growing axes have one name.
@@ -46,6 +47,7 @@ typedef struct rp_states {
   RP_LIST(rp_length *) lengths;
   RP_LIST(rp_state_ends) ends; // The lengths come last.
   rp_graph *graph;
+  const rp_port_hooks *varying; // If set, they let the sizes of the other inputs vary.
   bool probing;
 } rp_states;
 

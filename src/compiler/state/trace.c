@@ -13,7 +13,7 @@ static rp_value *enter(void *context, size_t k, rp_value *value) {
   rp_graph *g = s->graph;
   rp_input_role *role = &s->inputs[k];
   const rp_length *length = role->length;
-  if (!length) return value;
+  if (!length) return s->varying ? s->varying->input(s->varying->context, k, value) : value;
   rp_expr size = length->size;
   if (role->grown && s->probing)
     size = clamped(g, rp_value_create(g, RP_I64, &(rp_shape){0}), length->capacity);
@@ -71,7 +71,7 @@ static rp_value *leave(void *context, size_t port, rp_value *next) {
     return rp_map(g, next->type, &input->shape,
                   rp_load(g, next, rp_index_of(g, &input->shape, 0).at));
   }
-  return next;
+  return s->varying ? s->varying->output(s->varying->context, port, next) : next;
 }
 
 static void trace(rp_states *s, rp_graph *g) {
@@ -119,6 +119,9 @@ static bool extends(rp_graph *g, const rp_input_role *role) {
 
 void rp_states_lower(rp_states *s, rp_graph *g) {
   const rp_origin *whole = g->origin;
+  if (s->varying && s->lengths.count)
+    rp_throw(g->arena, RP_ERROR_UNSUPPORTED, "the state '%s' grows, which needs fixed sizes",
+             s->lengths.items[0]->name);
   if ((s->probing = s->lengths.count)) {
     rp_graph *probe = rp_graph_create(g->arena);
     probe->routines = g->routines;

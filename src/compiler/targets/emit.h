@@ -81,6 +81,7 @@ typedef struct rp_build_job {
   uint32_t profile;
   void (*lower)(rp_graph *g, void *user);
   void *user;
+  struct rp_states **states; // If set, it receives the model's, before `lower` is called.
 } rp_build_job;
 rp_emitter *rp_build_draft(rp_arena *arena, const rp_build_job *job);
 

@@ -1,0 +1,90 @@
+"""A context keeps state across calls, whichever of its programs serves them."""
+
+import numpy as np
+import pytest
+import reprise
+from numpy.testing import assert_allclose, assert_array_equal
+from op_cases import parse
+from small_models import history, saved
+
+FILTER = """filter (float[2] total, float[n, 2] x, int64[1] pick)
+    => (float[2] next, float[n, 2] y, float[1] picked) <int64[1] rows = {0}> {
+    sum = ReduceSum<keepdims = 0>(x, rows)  next = Add(total, sum)
+    y = Add(x, total)  picked = Gather(next, pick)
+}"""
+MASKED = """masked (float[new] x, float[total] mask, float[length] past)
+    => (float[1] y, float[total] next) {
+    next = Concat<axis = 0>(past, x)  kept = Mul(next, mask)  y = ReduceSum(kept)
+}"""
+TOTAL, FIRST = {"total": "next"}, np.int64([0])
+
+
+@pytest.mark.parametrize("specialize", ["lazy", "eager", "none"])
+@pytest.mark.parametrize("source", ["model", "portable", "built"])
+def test_state_outlasts_changes_of_shape(tmp_path, backend, held_device, source, specialize):
+    path, options = saved(parse(FILTER), tmp_path), {"backend": backend, "specialize": specialize}
+    if source == "model":
+        context = reprise.load(path, states=TOTAL, **options)
+    else:
+        how = {"portable": True} if source == "portable" else {"backend": backend}
+        profiles = [{"x": ((1, 2), (3, 2), (9, 2))}]
+        context = reprise.Context(
+            reprise.build(path, states=TOTAL, profiles=profiles, **how), **options
+        )
+    assert [port.name for port in context.inputs + context.outputs] == ["x", "pick", "y", "picked"]
+    total = np.zeros(2, np.float32)
+    for rows in (3, 1, 9, 3, 1):
+        x = np.arange(2 * rows, dtype=np.float32).reshape(rows, 2)
+        assert_array_equal(context(x, FIRST)["y"], x + total)
+        total += x.sum(0)
+        context.wait_pending()
+    assert_array_equal(context.state()["total"], total)
+    context.reset_state(total=np.float32([5, 7]))
+    assert_array_equal(context(x, FIRST)["y"], np.add(x, [5, 7]))
+    context.reset_state()
+    assert_array_equal(context(x, FIRST)["y"], x)
+
+
+def test_a_failed_run_leaves_the_state_invalid_and_a_refused_one_does_not(tmp_path, backend):
+    context = reprise.load(saved(parse(FILTER), tmp_path), backend=backend, states=TOTAL)
+    x = np.float32([[1, 2]])
+    context(x, FIRST)
+    with pytest.raises(reprise.Error, match="axis 1"):
+        context(np.float32([[1, 2, 3]]), FIRST)
+    assert context(x, FIRST)["picked"] == 2
+    with pytest.raises(reprise.Error, match="out of range"):
+        context(x, np.int64([2]))
+    with pytest.raises(reprise.Error, match="reset it"):
+        context(x, FIRST)
+    context.reset_state()
+    assert context(x, FIRST)["picked"] == 1
+
+
+def test_a_state_grows_by_any_amount_up_to_its_capacity(tmp_path, backend):
+    path = saved(history(), tmp_path)
+    context = reprise.load(path, backend=backend, states={"past": "next"}, capacity=8)
+    values = np.float32([1, 2, 4, 8, 16, 32, 64])
+    for start, end in ((0, 3), (3, 4), (4, 7)):
+        assert_allclose(context(values[start:end])["y"], values[:end].sum())
+    assert_array_equal(context.state()["past"], values)
+    with pytest.raises(reprise.Error, match="capacity"):
+        context(values[:3])
+    with pytest.raises(reprise.Error, match="only runs add"):
+        context.reset_state(past=values)
+    assert context(values[:1])["y"] == 1
+
+
+def test_a_mask_is_given_at_the_capacity(tmp_path, backend):
+    path, states = saved(parse(MASKED), tmp_path), {"past": "next"}
+    profiles = [{"x": ((1,), (1,), (4,))}]
+    engine = reprise.build(path, backend=backend, states=states, capacity=6, profiles=profiles)
+    context, mask = reprise.Context(engine, backend=backend), np.float32([1, 0, 1, 1, 1, 1])
+    assert context(np.float32([1, 2, 4]), mask)["y"] == 5
+    assert context(np.float32([8]), mask)["y"] == 13
+    with pytest.raises(reprise.Error, match="capacity of 6"):
+        context(np.float32([8]), mask[:5])
+
+
+def test_a_state_has_one_shape(tmp_path, backend):
+    with pytest.raises(reprise.Error, match="'past' needs one shape"):
+        reprise.load(saved(history(), tmp_path), backend=backend, states={"past": "next"})

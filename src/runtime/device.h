@@ -47,6 +47,9 @@ typedef struct rp_device_ops {
   rp_status (*load_stored)(rp_device *device, const rp_program *program, rp_code_store store,
                            rp_module **module);
   void (*unload)(rp_device *device, rp_module *module);
+  // Host devices only, and optional: shows a module its buffers, once, before its first run. It may
+  // read the weights among them, which never change.
+  rp_status (*adopt)(rp_device *device, rp_module *module, void *const *buffers);
   // Host devices only: runs `count` steps from `first` on, on the calling thread and the device's
   // pool, with no allocation. `buffers` has the address of each of the program's buffers, offset
   // included, and may differ from call to call. The calling thread may differ too.

@@ -159,7 +159,7 @@ static rp_status drain(rp_queue *queue) {
 }
 
 static rp_status prepare(rp_queue *queue, const rp_recipe *recipe, rp_recording **recording) {
-  (void)queue;
+  rp_device *device = queue->device;
   uint32_t count = recipe->program->buffer_count;
   rp_recording *r = malloc(sizeof *r + count * sizeof(void *));
   if (!r) return rp_fail(RP_ERROR_MEMORY, "out of memory for a recording");
@@ -168,8 +168,12 @@ static rp_status prepare(rp_queue *queue, const rp_recipe *recipe, rp_recording 
   r->plugins = recipe->plugins;
   r->straight = !r->plugins && !rp_program_has_control(r->program);
   for (uint32_t i = 0; i < count; i++) r->buffers[i] = rp_recipe_address(recipe, i);
-  *recording = r;
-  return RP_OK;
+  rp_status status = device->ops->adopt ? device->ops->adopt(device, r->module, r->buffers) : RP_OK;
+  if (status == RP_OK)
+    *recording = r;
+  else
+    free(r);
+  return status;
 }
 
 // The module's array of calls is all the recording that there is.

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "compiler/passes/passes.h"
-#include "runtime/devices/cpu/kernel.h"
+#include "runtime/devices/cpu/squeeze.h"
 #include "support/reference.h"
 
 typedef struct {
@@ -34,6 +34,7 @@ typedef struct {
   trial trial;
   rp_emitter emitter;
   char **buffers; // By value id.
+  bool squeezable;
 } session;
 
 static char *buffer_of(session *s, rp_value *value) {
@@ -45,6 +46,15 @@ static char *buffer_of(session *s, rp_value *value) {
   else if (value->constant)
     rp_value_compute(s->emitter.graph, value, *buffer);
   return *buffer;
+}
+
+static const char *squeezed(session *s, const rp_cpu_kernel *kernel, const rp_cpu_call *call) {
+  const float *weights = rp_cpu_squeezable(kernel, call->args);
+  s->squeezable |= weights != NULL;
+  if (!weights || !rp_cpu_can_squeeze() || strncmp(call->isa->name, "avx512", 6) != 0) return NULL;
+  char *copy = guarded(&s->arena, rp_cpu_squeezed_bytes(kernel));
+  rp_cpu_squeeze(kernel, weights, copy);
+  return copy;
 }
 
 // Gives the fault word. What the steps write, and their scratch, start out as NaN.
@@ -73,13 +83,15 @@ static uint32_t run_steps(session *s, const rp_cpu_isa *isa, bool in_parts) {
                         .scratch = guarded(&s->arena, kernel.scratch_bytes),
                         .fault = &fault,
                         .held = &(int64_t){0}};
+    if (in_parts) call.squeezed = squeezed(s, &kernel, &call);
     for (int64_t end = kernel.units, first; end; end = first) {
       first = in_parts ? rp_max(end - 1 - random_below(kernel.units / 4 + 1), 0) : 0;
       if (end == kernel.units || random_below(2)) { // As on another thread.
         memset(call.scratch, 0xff, kernel.scratch_bytes);
         *call.held = 0;
       }
-      kernel.run(&kernel, &call, first, end);
+      call.backwards = random_below(2);
+      (call.squeezed ? rp_cpu_run_squeezed : kernel.run)(&kernel, &call, first, end);
     }
   }
   return fault;
@@ -133,6 +145,7 @@ static void run_session(void *context) {
     assert_int_equal(run_steps(s, *isa, true) != 0, s->trial.faults);
     assert_true(memcmp(whole, s->buffers[output->id], rp_value_bytes(output)) == 0);
   }
+  assert_true(s->squeezable || !s->trial.squeezes);
 }
 
 void run_trial(trial t) {

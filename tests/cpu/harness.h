@@ -1,6 +1,7 @@
 // Builds a graph, compiles it for the CPU, and runs its kernels on every instruction set of this
 // machine, against the reference. Each buffer ends at a page that cannot be touched, and each step
-// runs both whole and cut into parts, which must give the same bits.
+// runs both whole and cut into parts, which must give the same bits, also on squeezed
+// weights.
 #ifndef RP_TESTS_CPU_HARNESS_H
 #define RP_TESTS_CPU_HARNESS_H
 
@@ -19,7 +20,8 @@ typedef struct trial {
   const char *kernel; // The start of the name of a kernel that must be used, or NULL.
   double tolerance;   // Of the largest finite reference value. Zero is exact.
   bool faults;
-  size_t steps; // How many there must be, unless it is 0.
+  bool squeezes; // Some step's weights can be squeezed.
+  size_t steps;  // How many there must be, unless it is 0.
 } trial;
 
 void run_trial(trial t);

@@ -11,6 +11,7 @@ typedef enum {
   SILU_RESIDUAL,
   GELU,
   HARD_SWISH,
+  ELU,
   MASKED,
   GATED, // The rest need an epilogue.
   SUM_REUSED,
@@ -40,6 +41,7 @@ static rp_value *end_with(rp_graph *g, ending kind, rp_value *sums, int axis) {
       [SILU_RESIDUAL] = rp_add(g, other, rp_mul(g, x, rp_div(g, one, rp_add(g, one, power)))),
       [GELU] = rp_mul(g, rp_mul(g, x, rp_add(g, erf, one)), half),
       [HARD_SWISH] = rp_with(g, RP_OP_DIV, rp_mul(g, ramp, x), 6),
+      [ELU] = rp_select(g, rp_with(g, RP_OP_LT, x, 0), rp_unary(g, RP_OP_EXPM1, x), x),
       [MASKED] =
           rp_add(g, x, rp_select(g, AT(random_input(g, RP_BOOL, cols), at[axis]), one, half)),
       [GATED] = rp_mul(g, rp_with(g, RP_OP_MAX, x, 0), other),
@@ -81,10 +83,13 @@ static void tiles(void **state) {
 
 static void endings(void **state) {
   (void)state;
-  static const char *const kernels[ENDINGS] = {
-      [SILU_RESIDUAL] = "product 1x9x70x5 silu",   [GELU] = "product 1x9x70x5 gelu",
-      [HARD_SWISH] = "product 1x9x70x5 hardswish", [GATED] = "product 1x9x70x5 epilogue",
-      [SUM_REUSED] = "product 1x9x70x5 epilogue",  [NEARLY_SILU] = "product 1x9x70x5 epilogue"};
+  static const char *const kernels[ENDINGS] = {[SILU_RESIDUAL] = "product 1x9x70x5 silu",
+                                               [GELU] = "product 1x9x70x5 gelu",
+                                               [HARD_SWISH] = "product 1x9x70x5 hardswish",
+                                               [GATED] = "product 1x9x70x5 epilogue",
+                                               [ELU] = "product 1x9x70x5 elu",
+                                               [SUM_REUSED] = "product 1x9x70x5 epilogue",
+                                               [NEARLY_SILU] = "product 1x9x70x5 epilogue"};
   for (ending e = 0; e < ENDINGS; e++) {
     try_matmul((matmul){1, 9, 70, 5, .ending = e}, kernels[e]);
     try_matmul((matmul){1, 2, 16, 1100, .ending = e}, "product");
@@ -99,6 +104,33 @@ static void operands(void **state) {
     try_matmul((matmul){1 + random_below(3), 2 + random_below(12), 2 + random_below(80),
                         2 + random_below(20), (ending)random_below(ENDINGS), i & 1, i & 2, i & 4},
                "product");
+}
+
+typedef struct {
+  int64_t n, k, rarity; // One weight in so many is far from the others in size.
+  ending ending;
+} one_row;
+
+static rp_value *build_one_row(rp_graph *g, const void *parameters) {
+  const one_row *p = parameters;
+  rp_value *weights = random_weight(g, RP_F32, SHAPE(p->k, p->n));
+  float *data = (float *)weights->data;
+  for (int64_t i = 0; i < p->k * p->n; i++)
+    if (!random_below(p->rarity)) data[i] = ldexpf(data[i], -(int)random_below(160));
+  if (p->ending == BIAS) data[0] = -INFINITY, data[p->k * p->n - 1] = NAN;
+  rp_expr k = rp_var(g, 1, p->k), a = AT(random_input(g, RP_F32, SHAPE(p->k)), k);
+  rp_expr b = AT(weights, k, rp_var(g, 0, p->n));
+  return end_with(g, p->ending, rp_contract(g, RP_F32, SHAPE(p->n), SHAPE(p->k), a, b), 0);
+}
+
+static void squeezed_weights(void **state) {
+  (void)state;
+  static const int64_t sizes[][2] = {{64, 32}, {119, 1031}, {5000, 33}, {250, 235}};
+  static const int64_t rarities[] = {1, 300, 1 << 30};
+  for (ending e = 0; e < ENDINGS; e++)
+    run_trial((trial){build_one_row,
+                      &(one_row){sizes[e % 4][0], sizes[e % 4][1], rarities[e % 3], e}, "product",
+                      .tolerance = 3e-6, .squeezes = true});
 }
 
 typedef struct {
@@ -305,6 +337,6 @@ int main(void) {
       cmocka_unit_test(operands),     cmocka_unit_test(quantised_weights),
       cmocka_unit_test(convolutions), cmocka_unit_test(depthwise),
       cmocka_unit_test(pools),        cmocka_unit_test(transposed_convolutions),
-      cmocka_unit_test(winograd)};
+      cmocka_unit_test(winograd),     cmocka_unit_test(squeezed_weights)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -76,10 +76,23 @@ static rp_cpu_activation gated_by(rp_expr gate, double factor, rp_expr x) {
              : RP_CPU_CLAMP;
 }
 
+// Either side may take zero, where they agree.
+static bool is_elu(rp_expr e, rp_expr x) {
+  if (e->op != RP_OP_SELECT || e->args[0]->op != RP_OP_LT) return false;
+  int below = e->args[0]->args[0] == x;
+  rp_expr zero = e->args[0]->args[below], curve = e->args[2 - below];
+  return e->args[0]->args[!below] == x && zero->op == RP_OP_CONST && zero->f == 0 &&
+         e->args[1 + below] == x && curve->op == RP_OP_EXPM1 && curve->args[0] == x;
+}
+
 bool rp_cpu_match_activation(rp_expr e, rp_expr x, rp_cpu_result *result) {
   double lo, hi;
   if (e != x && unclamp(e, &lo, &hi) == x) {
     result->lo = (float)lo, result->hi = (float)hi;
+    return true;
+  }
+  if (is_elu(e, x)) {
+    result->activation = RP_CPU_ELU;
     return true;
   }
   line all = line_of(e);

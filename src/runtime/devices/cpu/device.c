@@ -6,9 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "runtime/devices/cpu/kernel.h"
+#include "runtime/devices/cpu/squeeze.h"
 #include "runtime/devices/cpu/team.h"
 
 enum {
@@ -16,6 +18,9 @@ enum {
   PART_CYCLES = 40000,  // A thread's share is cut into such parts, which the others can take.
   MOST_PARTS = 16,      // For each thread.
   WAKE_CYCLES = 400000, // A shorter run is over before sleeping threads can help.
+  MOST_CACHES = 8,      // Weights are squeezed up to so many times the size of the second cache.
+  MOST_COPIES = 1024,
+  HUGE_PAGE = 2 << 20,
 };
 
 typedef struct cpu_device {
@@ -27,6 +32,10 @@ typedef struct cpu_device {
 typedef struct cpu_step {
   rp_cpu_kernel kernel;
   uint32_t parts; // For each thread, or 0 if the leader does it all.
+  const char *squeezed;
+  // Of squeezed steps: how many used the weights before it, and the stretch of them around it that
+  // do not depend on each other.
+  uint32_t use, wave_first, wave_end;
 } cpu_step;
 
 struct rp_module {
@@ -36,8 +45,10 @@ struct rp_module {
   void **codes; // An aligned copy of each kernel's.
   cpu_step *steps;
   rp_cpu_memory *args;
-  char *scratch;
+  char *scratch, *squeezed;
   size_t scratch_bytes; // For each thread.
+  bool shares_fit; // Each thread's share of the weights fits its cache as it is, which is quicker.
+  _Alignas(64) uint32_t runs; // Away from what the other threads read.
 };
 
 // The cores that this process may use, with the hardware threads of each counted once.
@@ -88,6 +99,7 @@ static void unload(rp_device *device, rp_module *module) {
   free(module->steps);
   free(module->args);
   free(module->scratch);
+  free(module->squeezed);
   free(module);
 }
 
@@ -145,7 +157,7 @@ static rp_status share_steps(cpu_device *cpu, rp_module *m) {
 }
 
 static rp_status load(rp_device *device, const rp_program *program, rp_module **module) {
-  rp_module *m = calloc(1, sizeof *m);
+  rp_module *m = allocate(1, sizeof *m);
   if (!m) return out_of_memory();
   m->program = program;
   m->isa = rp_cpu_isas()[0];
@@ -161,11 +173,87 @@ static rp_status load(rp_device *device, const rp_program *program, rp_module **
   return status;
 }
 
+typedef struct {
+  const rp_cpu_kernel *kernel;
+  const float *weights;
+  const char *data;
+  uint32_t uses;
+} copy;
+
+// The copy that the step would run on, which is added if it is new. Or NULL.
+static copy *find_copy(const rp_module *m, uint32_t step, copy *copies, size_t *count) {
+  const rp_cpu_kernel *kernel = &m->steps[step].kernel;
+  const float *weights = rp_cpu_squeezable(kernel, m->args + m->program->steps[step].first_arg);
+  if (!weights) return NULL;
+  for (copy *c = copies; c < copies + *count; c++)
+    if (c->weights == weights && rp_cpu_squeeze_alike(c->kernel, kernel)) return c;
+  if (*count == MOST_COPIES) return NULL;
+  copies[*count] = (copy){.kernel = kernel, .weights = weights};
+  return &copies[(*count)++];
+}
+
+// Steps that can fault keep their order, since the first fault is the one that is reported.
+static void find_waves(rp_module *m) {
+  const rp_program *p = m->program;
+  for (uint32_t first = 0, end = 0; first < p->step_count; first = end = rp_max(end, first + 1)) {
+    for (; end < p->step_count && m->steps[end].squeezed; end++) {
+      bool free = !p->steps[end].site_count;
+      for (uint32_t i = 0; i < p->steps[end].dep_count; i++)
+        free &= p->deps[p->steps[end].first_dep + i] < first;
+      if (!free) break;
+    }
+    for (uint32_t i = first; i < end; i++)
+      m->steps[i].wave_first = first, m->steps[i].wave_end = end;
+  }
+}
+
+static rp_status squeeze_steps(rp_module *m, copy *copies) {
+  size_t count = 0, bytes = 0, cache = (size_t)rp_max(sysconf(_SC_LEVEL2_CACHE_SIZE), 0);
+  for (uint32_t i = 0; i < m->program->step_count; i++) find_copy(m, i, copies, &count);
+  for (size_t i = 0; i < count && bytes <= MOST_CACHES * cache; i++)
+    bytes += rp_cpu_squeezed_bytes(copies[i].kernel);
+  if (bytes <= cache / 4 * 3 || bytes > MOST_CACHES * cache) return RP_OK;
+  m->shares_fit = bytes / m->threads <= cache / 4 * 3;
+  // Small pages lie anywhere, and so overfill some sets of the cache while others have room.
+  bytes = (size_t)rp_round_up((int64_t)bytes, HUGE_PAGE);
+  char *next = m->squeezed = aligned_alloc(HUGE_PAGE, bytes);
+  if (!next) return out_of_memory();
+  madvise(next, bytes, MADV_HUGEPAGE);
+  for (copy *c = copies; c < copies + count; c++)
+    c->data = next, next = rp_cpu_squeeze(c->kernel, c->weights, next);
+  for (uint32_t i = 0; i < m->program->step_count; i++) {
+    copy *c = find_copy(m, i, copies, &count);
+    if (c) m->steps[i].squeezed = c->data, m->steps[i].use = c->uses++;
+  }
+  find_waves(m);
+  return RP_OK;
+}
+
+static rp_status adopt(rp_device *device, rp_module *m, void *const *buffers) {
+  (void)device;
+  const rp_program *p = m->program;
+  if (!rp_cpu_can_squeeze()) return RP_OK;
+  for (uint32_t i = 0; i < p->arg_count; i++)
+    if (p->buffers[p->args[i].buffer].slot == RP_SLOT_WEIGHT)
+      m->args[i].data = buffers[p->args[i].buffer];
+  copy *copies = malloc(MOST_COPIES * sizeof *copies);
+  rp_status status = copies ? squeeze_steps(m, copies) : out_of_memory();
+  free(copies);
+  return status;
+}
+
 typedef struct job {
   const rp_module *module;
   uint32_t *fault;
-  uint32_t first, end;
+  uint32_t first, end, number;
 } job;
+
+// Every other run takes a wave from its end.
+static uint32_t step_at(const job *j, uint32_t position) {
+  const cpu_step *s = &j->module->steps[position];
+  bool turns = j->number & 1 && s->wave_end && s->wave_first >= j->first && s->wave_end <= j->end;
+  return turns ? s->wave_first + s->wave_end - 1 - position : position;
+}
 
 typedef struct task {
   const rp_cpu_kernel *kernel;
@@ -173,12 +261,16 @@ typedef struct task {
   int64_t parts;
 } task;
 
+static void run_units(const task *t, int64_t first, int64_t end) {
+  (t->call.squeezed ? rp_cpu_run_squeezed : t->kernel->run)(t->kernel, &t->call, first, end);
+}
+
 static void run_part(void *context, uint32_t part) {
   const task *t = context;
   int64_t units = t->kernel->units, each = units / t->parts, extra = units % t->parts;
   int64_t first = part * each + part * extra / t->parts;
   int64_t end = (part + 1) * each + (part + 1) * extra / t->parts;
-  if (first < end) t->kernel->run(t->kernel, &t->call, first, end);
+  if (first < end) run_units(t, first, end);
 }
 
 // Without a member, this thread does everything.
@@ -187,18 +279,22 @@ static void work(rp_cpu_member *member, const void *context) {
   const rp_module *m = j.module;
   uint32_t self = member ? member->self : 0;
   task t = {.call = {m->isa, .scratch = m->scratch + self * m->scratch_bytes, .fault = j.fault}};
-  for (uint32_t i = j.first; i < j.end; i++) {
+  for (uint32_t position = j.first; position < j.end; position++) {
+    uint32_t i = step_at(&j, position);
     const cpu_step *step = &m->steps[i];
+    t.call.squeezed = member && m->shares_fit ? NULL : step->squeezed;
+    t.call.backwards = (j.number + step->use) & 1;
     t.kernel = &step->kernel;
     t.call.args = m->args + m->program->steps[i].first_arg;
     t.call.held = &(int64_t){0};
     t.call.first_site = m->program->steps[i].first_site;
     if (member && step->parts) {
-      if (i > j.first && !step[-1].parts) rp_cpu_team_follow(member);
+      if (position > j.first && !m->steps[step_at(&j, position - 1)].parts)
+        rp_cpu_team_follow(member);
       t.parts = (int64_t)step->parts * m->threads;
       rp_cpu_team_share(member, step->parts, run_part, &t);
     } else if (self == 0) {
-      t.kernel->run(t.kernel, &t.call, 0, t.kernel->units);
+      run_units(&t, 0, t.kernel->units);
     }
   }
 }
@@ -215,7 +311,7 @@ static void run(rp_device *device, rp_module *m, void *const *buffers, uint32_t 
         m->args[arg].data = buffers[p->args[arg].buffer];
     if (m->steps[i].parts) shared_cycles += m->steps[i].kernel.cycles;
   }
-  job j = {m, fault, first, first + count};
+  job j = {m, fault, first, first + count, m->runs += !first};
   if (shared_cycles > 0 && (rp_cpu_team_is_busy(team) || shared_cycles >= WAKE_CYCLES))
     rp_cpu_team_run(team, work, &j);
   else
@@ -227,5 +323,6 @@ const rp_device_ops rp_cpu_device = {.describe = describe,
                                      .close = close_device,
                                      .load = load,
                                      .unload = unload,
+                                     .adopt = adopt,
                                      .run = run,
                                      .queue = &rp_host_queue};

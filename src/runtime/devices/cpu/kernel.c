@@ -45,7 +45,7 @@ rp_status rp_cpu_kernel_decode(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) {
   };
   const uint64_t *builtin = rp_cpu_decoder_take(decoder, 1, sizeof *builtin);
   RP_CPU_REQUIRE(builtin && *builtin < RP_CPU_BUILTIN_COUNT);
-  *kernel = (rp_cpu_kernel){0};
+  *kernel = (rp_cpu_kernel){.builtin = (rp_cpu_builtin)*builtin};
   RP_TRY(builtins[*builtin](decoder, kernel));
   RP_CPU_REQUIRE(decoder->bytes == 0);
   return RP_OK;

@@ -43,6 +43,9 @@ typedef struct rp_cpu_call {
   uint32_t *fault;
   uint32_t first_site;
   int64_t *held; // Zero when the thread starts on a step. See rp_cpu_scratch_holds.
+  // Or NULL. See squeeze.h, also for the direction.
+  const char *squeezed;
+  bool backwards;
 } rp_cpu_call;
 
 // Whether the scratch still has what this thread prepared for `block` of the step. If not, the
@@ -61,6 +64,7 @@ struct rp_cpu_kernel {
   int64_t blocks; // Into which a tuned kernel cuts the rows of each matrix.
   double cycles;  // A rough figure for all of them, to decide whether threads would pay.
   size_t scratch_bytes;
+  rp_cpu_builtin builtin;
   const void *parameters;
   rp_cpu_nest nests[2];
 };

@@ -27,6 +27,7 @@ typedef enum rp_cpu_activation {
   RP_CPU_SILU,
   RP_CPU_GELU,
   RP_CPU_HARD_SWISH,
+  RP_CPU_ELU,
   RP_CPU_ACTIVATION_COUNT
 } rp_cpu_activation;
 

@@ -79,7 +79,7 @@ class Cli:
             line += ["--backend", self.backend]
             line += ["--target", self.target] if self.target and "--target" not in args else []
         line += [str(arg) for arg in args]
-        if self.resident and not options and self.resident.serves(line):
+        if self.resident and options in ({}, {"env": os.environ}) and self.resident.serves(line):
             done = self.resident.run(line, timeout)
         else:
             done = subprocess.run(line, capture_output=True, text=True, timeout=timeout, **options)

@@ -20,6 +20,17 @@ def model_of(nodes, inputs, outputs, **constants):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
 
 
+def single(op, *inputs, **attributes):
+    """One node. An input is a constant, or the type and shape of one that is not."""
+    names = [f"i{k}" if value is not None else "" for k, value in enumerate(inputs)]
+    given = {name: value for name, value in zip(names, inputs, strict=True) if name}
+    ports = [tensor(name, *value) for name, value in given.items() if isinstance(value, tuple)]
+    constants = {name: value for name, value in given.items() if not isinstance(value, tuple)}
+    return model_of(
+        [helper.make_node(op, names, ["y"], "odd", **attributes)], ports, [tensor("y")], **constants
+    )
+
+
 def saved(model, folder, name="model.onnx"):
     onnx.save(model, folder / name)
     return folder / name

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from bounds import QUICK_AND_SMALL
 from onnx import helper
-from small_models import model_of, saved, tensor
+from small_models import model_of, saved, single, tensor
 
 pytestmark = pytest.mark.cpu_only
 node = helper.make_node
@@ -16,17 +16,6 @@ def test_of_two_imports_of_a_domain_the_higher_binds(reprise):
     model.opset_import.insert(0, helper.make_opsetid("ai.onnx", 11))  # There, axis 1 and all after.
     expected = np.exp(x) / np.exp(x).sum(-1, keepdims=True)
     np.testing.assert_allclose(reprise.run(model, [x])[0], expected, rtol=1e-6)
-
-
-def single(op, *inputs, **attributes):
-    """One node. An input is a constant, or the type and shape of one that is not."""
-    names = [f"i{k}" if value is not None else "" for k, value in enumerate(inputs)]
-    given = {name: value for name, value in zip(names, inputs, strict=True) if name}
-    ports = [tensor(name, *value) for name, value in given.items() if isinstance(value, tuple)]
-    constants = {name: value for name, value in given.items() if not isinstance(value, tuple)}
-    return model_of(
-        [node(op, names, ["y"], "odd", **attributes)], ports, [tensor("y")], **constants
-    )
 
 
 F, I = "float32", "int64"  # noqa: E741

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bounds import SANITIZED
+from conftest import emulator_environment
 from onnx import helper
 from small_models import layer, model_of, saved, tensor
 
@@ -114,6 +115,17 @@ def test_a_full_disk_leaves_the_old_files_whole(reprise, tmp_path, folder, split
         done = reprise("build", model, *files, status=2, preexec_fn=room_for(size))
         assert f"cannot write {folder}/a.rp" in done.stderr
         assert contents(folder) == before
+
+
+def test_tuning_that_ends_badly_leaves_the_old_file_whole(reprise, build_dir, tmp_path, folder):
+    gpu = emulator_environment(build_dir, "sm_90")
+    line = ["tune", saved(layer(), tmp_path), "--backend", "cuda", "-o", folder / "tuning.json"]
+    reprise(*line, "--duration=0.01", env=os.environ | gpu)
+    before = contents(folder)
+    line[1] = saved(endless(), tmp_path, "endless.onnx")
+    for sent in signal.SIGKILL, signal.SIGINT:
+        interrupted([reprise.path, *line], folder, sent, **gpu)
+        assert before["tuning.json"] and contents(folder) == before
 
 
 def test_a_full_disk_leaves_the_old_cache_whole(reprise, tmp_path, folder):

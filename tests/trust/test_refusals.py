@@ -6,8 +6,9 @@ The ONNX reader's own limits are in conformance/test_model_files.py.
 import numpy as np
 import pytest
 from bounds import QUICK_AND_SMALL
-from onnx import helper
-from small_models import layer, model_of, saved, tensor
+from onnx import helper, numpy_helper
+from op_cases import parse
+from small_models import layer, model_of, saved, single, tensor
 
 pytestmark = pytest.mark.cpu_only
 node = helper.make_node
@@ -73,3 +74,42 @@ def test_constant_folding_is_limited(refusal, tmp_path):
     model = model_of(nodes, [tensor("x", shape=[1])], [tensor("y")], square=[side] * 2, **numbers)
     message = refusal("build", saved(model, tmp_path))
     assert "limit of 2^38 terms" in message and "'costly'" in message
+
+
+def sparse(size):
+    one = [numpy_helper.from_array(array) for array in (np.float32([1]), np.int64([0]))]
+    return single("Constant", sparse_value=helper.make_sparse_tensor(*one, [size]))
+
+
+F = "float32"
+PAST = {
+    "limit of 2^24": single("MaxPool", (F, [1, 1, 4]), kernel_shape=[1], dilations=[2**24 + 1]),
+    "limit of 2^31": single("HannWindow", 2**31),
+    "limit of 32768": single("RNN", (F, [32769, 1, 1]), (F, [1, 1, 1]), (F, [1, 1, 1])),
+    "limit of 4096 tensors": parse(
+        """g (float[4097] x, int64 k) => (y) { s = SplitToSequence(x)  y = SequenceAt(s, k) }"""
+    ),
+    "limit of 16384 passes": parse(
+        """g (float x) => (y) {
+          n = Constant<value_int = 20000>()  one = Constant<value_int = 1>()
+          sum = Loop<body = b (int64 k, bool c, int64 s) => (bool d, int64 t) {
+            d = Identity(c)  t = Add(s, one) }>(n, "", one)
+          y = Range(one, sum, one) }"""
+    ),
+    "limit of 4 GiB": parse(
+        """g (float x) => (y) {
+          n = Constant<value_float = 2e9>()  one = Constant<value_float = 1.0>()
+          axis = Constant<value_int = 0>()  line = Range(one, n, one)  sums = CumSum(line, axis)
+          top = ReduceMax(sums)  y = Add(x, top) }"""
+    ),
+    "at most 1073741824 bytes": sparse(2**28 + 1),
+    "limit of 1048576 numbers": single("Reshape", (F, [1]), ("int64", [2**20 + 1])),
+    "limit of 5792": single("DFT", (F, [1, 5801, 1])),
+    "limit of 4": single("GridSample", (F, [1] * 7), (F, [1] * 6 + [5]), mode="cubic"),
+    "limit of 6": single("DeformConv", (F, [1] * 9), (F, [1] * 9), (F, [1, 7] + [1] * 7)),
+}
+
+
+@pytest.mark.parametrize("words", PAST)
+def test_each_further_limit_is_named(refusal, tmp_path, words):
+    assert words in refusal("build", saved(PAST[words], tmp_path))

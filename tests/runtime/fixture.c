@@ -20,9 +20,13 @@ rp_backend backend_under_test(void) {
   return backend;
 }
 
+// A real GPU's context takes long to make, so from here on one is held.
 rp_target target_under_test(void) {
+  static rp_device *held;
   rp_device_info info;
   OK(rp_device_find(backend_under_test(), 0, &info));
+  if (!held && info.target.backend == RP_BACKEND_CUDA && !strstr(info.name, "Stand-in"))
+    OK(rp_device_open(RP_BACKEND_CUDA, 0, &held));
   return info.target;
 }
 

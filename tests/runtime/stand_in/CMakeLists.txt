@@ -9,6 +9,8 @@ set_target_properties(stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_include_directories(stand_in PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
                                             ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(stand_in PRIVATE runtime_dependencies emulator)
+# An RPATH, unlike a RUNPATH, wins over a real driver on LD_LIBRARY_PATH.
+target_link_options(stand_in INTERFACE LINKER:--disable-new-dtags)
 target_link_libraries(runtime_driver_test PRIVATE stand_in)
 foreach(test runtime_capture_test runtime_stream_plugin_test)
   target_compile_definitions(${test} PRIVATE EMULATOR="${PROJECT_BINARY_DIR}/tests/cuda/emulator")

@@ -17,6 +17,6 @@ target_link_libraries(trust_runs_test PRIVATE injection)
 # The chief jobs once more, on the emulated GPU. `make coverage` runs them all on each back end.
 if(REPRISE_CUDA_INCLUDE)
   add_test(NAME trust_runs_emulated COMMAND trust_runs_test run_*)
-  set_tests_properties(trust_runs_emulated PROPERTIES TIMEOUT 300 ENVIRONMENT
-    "REPRISE_BACKEND=cuda;LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/tests/cuda/emulator")
+  set_tests_properties(trust_runs_emulated PROPERTIES TIMEOUT 300 ENVIRONMENT_MODIFICATION
+    "REPRISE_BACKEND=set:cuda;LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/tests/cuda/emulator")
 endif()

@@ -83,6 +83,7 @@ class Bench:
         self.reprise, self.check, self.ffi, self.lib = reprise, check, ffi, lib
         self.name, self.backend = name, args.backend
         self.input, self.low, self.high, self.shapes = RANGES[name]
+        self.profiles = [{self.input: (self.low, self.shapes[0], self.high)}]
         self.device = Device(find_device(args.backend, 0), None)  # Starts the driver.
         self.path = model_of(name, args.graphs or args.work, args.work)
         self.cache = reprise.Cache(args.cache)
@@ -101,12 +102,11 @@ class Bench:
         self.check(self.lib.rp_device_copy(self.device.handle, to, source, size))
 
     def context(self, source: Any = None, **options: Any) -> Any:
-        options.setdefault("profiles", [{self.input: (self.low, self.shapes[0], self.high)}])
         options.setdefault("cache", self.cache)
         source = source or self.reprise.Model(self.path)
-        return self.reprise.Context(
-            source, backend=self.backend, precision=self.precision, **options
-        )
+        if isinstance(source, self.reprise.Model):
+            options = {"profiles": self.profiles, "precision": self.precision} | options
+        return self.reprise.Context(source, backend=self.backend, **options)
 
     def run_us(self, context: Any, x: Array) -> float:
         lib, handle, (given, result) = self.lib, context._handle, self.buffers
@@ -116,13 +116,33 @@ class Bench:
         self.check(lib.rp_context_set_output(handle, 0, result, 16 << 20, lib.RP_LOCATION_DEVICE))
         return median_us(lambda: self.check(lib.rp_context_run(handle)))
 
+    def create(self, what: str, source: Callable[[], Any], **options: Any) -> Any:
+        """A source that is newly opened has no packed weights to share."""
+        opening, opened = timed(source)
+        seconds, context = timed(partial(self.context, opened, **options))
+        compiled = context.report()["kernels_compiled"]
+        self.say(
+            f"creation {what}: {seconds:.2f} s, {compiled} kernels compiled, "
+            f"after {opening:.2f} s to open the file"
+        )
+        return context
+
+    def engines(self) -> None:
+        self.context()
+        for kind, how in ("portable", {"portable": True}), ("built", {"backend": self.backend}):
+            with tempfile.NamedTemporaryFile(suffix=".rpe") as file:
+                options = {"profiles": self.profiles, "precision": self.precision, **how}
+                self.reprise.build(self.path, file.name, cache=self.cache, **options)
+                self.create(f"from a {kind} engine, warm", partial(self.reprise.Engine, file.name))
+
     def creation(self) -> None:
-        cache = self.reprise.Cache()
-        for state in ("empty", "warm"):
-            model = self.reprise.Model(self.path)  # A new one has no packed weights to share.
-            seconds, context = timed(partial(self.context, model, cache=cache))
-            compiled = context.report()["kernels_compiled"]
-            self.say(f"creation, {state} cache: {seconds:.2f} s, {compiled} kernels compiled")
+        model = partial(self.reprise.Model, self.path)
+        for specialize in ("eager", "none", "lazy"):
+            cache = self.reprise.Cache()
+            for state in ("empty", "warm"):
+                context = None  # It would go on compiling.
+                what = f"under {specialize}, {state} cache"
+                context = self.create(what, model, cache=cache, specialize=specialize)
         self.cache.merge(bytes(cache))
         firsts = [timed(partial(context, input_of(shape)))[0] for shape in self.shapes]
         self.say(f"first runs of new shapes: {', '.join(f'{1e3 * t:.1f}' for t in firsts)} ms")
@@ -204,7 +224,7 @@ def main() -> None:
     add = parser.add_argument
     add("cases", nargs="+", choices=RANGES)
     add("--backend", choices=["cpu", "cuda", "vulkan"], default="cuda")
-    add("--parts", default="creation,kernels,streaming", help="some of these, or churn")
+    add("--parts", default="creation,engines,kernels,streaming", help="some of these, or churn")
     add("--cache", type=Path, help="a file of kernels for the parts after creation")
     add("--build", type=Path, default=ROOT / "build")
     add("--work", type=Path, default=ROOT / "build/bench", help="where models are kept")

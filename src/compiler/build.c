@@ -47,6 +47,8 @@ static rp_emitter *draft(rp_graph *g, const rp_build_job *job, const rp_code_gen
   g->routines = pipeline.generator->routines;
   g->target = job->target;
   g->cheap_steps = pipeline.generator->cheap_steps;
+  if (!job->hooks->choose) // The tuner gives twins different kernels.
+    g->twins = rp_arena_copy(arena, &(rp_table){.arena = arena}, 1, sizeof(rp_table));
   rp_emit_progress(e, "lowering", 0, 0);
   if (job->lower)
     job->lower(g, job->user);

@@ -164,7 +164,10 @@ static const void *compute(request *r, size_t k, void *to, rp_hash *hash) {
   rp_value *value = r->source->constants[k];
   if (!value->data) rp_value_compute(r->source->graph, value, to);
   const void *data = value->data ? value->data : to;
-  *hash = rp_hash_of(data, rp_value_bytes(value));
+  const rp_engine *engine = r->shared->key.engine;
+  // Hashing takes longer than packing, and only an engine's weights have no other name.
+  bool named = is_name(r->names[k]) && !(engine && rp_engine_program_count(engine));
+  *hash = named ? r->names[k] : rp_hash_of(data, rp_value_bytes(value));
   take(r->shared, *hash, &r->holds[k]);
   return data;
 }
@@ -183,7 +186,7 @@ static void pack(request *r, size_t k, void *buffer) {
   void *host = next_on_host(r, r->streamed[k]);
   const void *data = compute(r, k, host ? host : buffer, &hash);
   if (!r->holds[k].slab) add_weight(r, k, data, hash);
-  remember(r, k);
+  if (!rp_hash_equal(hash, r->names[k])) remember(r, k);
 }
 
 static bool has(request *r, size_t k) {

@@ -5,7 +5,8 @@ import math
 
 import numpy as np
 import pytest
-from op_cases import MICROSOFT, Weight
+from onnx import helper
+from op_cases import MICROSOFT, Weight, make_model, runtime
 
 
 @pytest.fixture
@@ -17,6 +18,35 @@ def padding(s, batch, tokens, keys):
     lengths = s.integers(1, keys, batch, dtype=np.int32)
     by_key = (np.arange(keys) < lengths[:, None]).astype(np.int32)
     return s.pick(None, lengths, by_key, np.repeat(by_key[:, None], tokens, 1))
+
+
+@pytest.mark.parametrize(("tokens", "past", "rotated"), [(5, 0, 0), (1, 3, 0), (4, 2, 4)])
+def test_attention_with_rotary(sweep, tokens, past, rotated):
+    """onnxruntime has this on CUDA alone, so the oracle is its own parts, put together."""
+    s, heads, depth = sweep, 2, 8
+    weights = {"w": Weight(s.normal(6, 48) / 2), "bias": Weight(s.normal(48))}
+    feed = {"x": s.normal(2, tokens, 6), "past": s.normal(2, 2, heads, past, depth)}
+    common = {"domain": MICROSOFT, "num_heads": heads}
+    turning = common | {"rotary_embedding_dim": rotated}
+    whole = helper.make_node(
+        "Attention", ["x", "w", "bias", "", "past"], ["y", "present"], do_rotary=1, **turning
+    )
+    half = (rotated or depth) // 2
+    angles = np.outer(np.arange(past + tokens), 10000 ** (-np.arange(half) / half))
+    parts = [
+        helper.make_node("RotaryEmbedding", [n, "first", "cos", "sin"], [n.upper()], **turning)
+        for n in "qk"
+    ]
+    names = ["Q", "K", "v", "", "", "", "keys", "values"]
+    parts.append(helper.make_node("MultiHeadAttention", names, ["y", "ks", "vs"], **common))
+    projected = np.split(feed["x"] @ weights["w"].array + weights["bias"].array, 3, -1)
+    given = dict(zip(("q", "k", "v", "keys", "values"), (*projected, *feed["past"]), strict=True))
+    given |= {"cos": np.float32(np.cos(angles)), "sin": np.float32(np.sin(angles))}
+    given["first"] = np.array([past])
+    y, *present = runtime(make_model(parts, given, ["y", "ks", "vs"], 21)).run(None, given)
+    model = make_model([whole], feed | weights, ["y", "present"], 21)
+    s.model(model, [feed], [[y, np.stack(present)]])
+    s.check()
 
 
 def test_attention(sweep, op):

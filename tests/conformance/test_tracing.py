@@ -118,13 +118,48 @@ def test_a_shape_without_a_bound_cannot_be_sealed_for_all_inputs(sweep, reprise,
     assert "input 'shape'" in done.stderr
 
 
-def test_a_window_that_data_moves_past_the_end_fails(sweep):
-    model = parse(
-        f"g (float[4] x, int64[1] at) => (y) {{ {listed(two=2)}"
-        " end = Add(at, two)  y = Slice(x, at, end) }"
+WINDOW = """g (float[6, 1, 2] x, int64[1] at) => (y) {{ {numbers}
+    end = Add(at, three)  w = Slice(x, at, end, first, step)  {use} }}"""
+USES_OF_A_WINDOW = {
+    "itself": "y = Identity(w)",
+    "its sum": "y = ReduceSum(w, first)",
+    "its shape": "y = Shape(w)",
+    "a product of it": "t = Transpose<perm = [1, 2, 0]>(w)  p = Transpose<perm = [1, 0, 2]>(w)"
+    "  y = MatMul(t, p)",
+    "a join with it": "y = Concat<axis = 0>(w, x)",
+}
+
+
+def window(use, step=1):
+    return parse(WINDOW.format(numbers=listed(three=3, first=[0], step=[step]), use=use))
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("name", USES_OF_A_WINDOW)
+def test_a_window_that_data_moves_past_an_end_is_cut_short(sweep, name, step):
+    x, starts = sweep.normal(6, 1, 2), (0, 3, 4, 5, 6, 9, -2, -4, -8, -20)
+    sweep.engine(
+        window(USES_OF_A_WINDOW[name], step), [{"x": x, "at": np.array([k])} for k in starts]
     )
-    sweep.failure(model, [sweep.normal(4), np.array([3])], 1, "Slice")
+
+
+def test_an_op_that_takes_no_count_takes_a_window_as_whole(sweep):
+    model = window("""m = Constant<value = float[1, 1, 2] {1, 2}>()
+        r = Constant<value = float[1, 1, 1] {0.5}>()  [cell] y = RNN<hidden_size = 1>(w, m, r)""")
+    x = sweep.normal(6, 1, 2)
+    sweep.engine(model, [{"x": x, "at": np.array([k])} for k in (0, 3)])
+    sweep.failure(model, [x, np.array([4])], 1, "'cell'")
     sweep.check()
+
+
+def test_a_loop_collects_windows(sweep):
+    model = parse(f"""g (float[9] x, int64[1] at) => (y) {{
+        {listed(two=2, count=500, three=3)}  go = Constant<value = bool {{1}}>()
+        last, y = Loop(count, go, at) <body = b (int64 i, bool c, int64[1] from)
+                => (bool d, int64[1] next, w) {{
+            end = Add(from, two)  w = Slice(x, from, end)  next = Add(from, three)
+            seven = Constant<value_ints = [7]>()  d = Less(next, seven) }}> }}""")
+    sweep.engine(model, [{"x": sweep.normal(9), "at": np.array([k])} for k in (0, 2)])
 
 
 def test_a_shape_from_random_numbers_fails_the_run_that_changes_it(reprise, tmp_path):

@@ -233,3 +233,17 @@ def test_compiled_programs_share_the_weights_of_the_engines_own(tmp_path, backen
     np.testing.assert_allclose(context(np.eye(40, 256, dtype="f"))["y"], weights[:40], atol=1e-6)
     context.wait_pending()
     assert context.report()["context"]["weight_bytes"] < 1.1 * weights.nbytes
+
+
+def test_layers_that_share_a_kernel_keep_their_own_weights_and_faults(tmp_path, backend):
+    model = parse("""g (int64[4] i) => (float[4] y)
+        <float[4] first = {0, 1, 2, 9}, float[4] second = {1, 0, 1, 0},
+         float[4] third = {5, 6, 7, 8}> {
+        [one] a = Gather(first, i)  s = CumSum(a, zero)  j = Cast<to = 7>(s)
+        [two] b = Gather(second, j)  t = CumSum(b, zero)  k = Cast<to = 7>(t)
+        [three] c = Gather(third, k)  y = CumSum(c, zero)  zero = Constant<value_int = 0>() }""")
+    context = reprise.load(saved(model, tmp_path), backend=backend)
+    assert context(np.int64([0, 1, 0, 1]))["y"].tolist() == [6, 12, 18, 25]
+    for given, node in (([0, 0, 0, 4], "'one'"), ([0, 0, 0, 3], "'two'"), ([0] * 4, "'three'")):
+        with pytest.raises(reprise.Error, match=node):
+            context(np.int64(given))

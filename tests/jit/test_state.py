@@ -88,3 +88,14 @@ def test_a_mask_is_given_at_the_capacity(tmp_path, backend):
 def test_a_state_has_one_shape(tmp_path, backend):
     with pytest.raises(reprise.Error, match="'past' needs one shape"):
         reprise.load(saved(history(), tmp_path), backend=backend, states={"past": "next"})
+
+
+def test_a_window_that_data_moves_can_be_the_next_state(tmp_path, backend):
+    model = parse("""g (float[2] old, float[5] x, int64[1] at) => (float[2] next, float[2] y)
+        <int64[1] two = {2}> { end = Add(at, two)  next = Slice(x, at, end)  y = Neg(old) }""")
+    context = reprise.load(saved(model, tmp_path), backend=backend, states={"old": "next"})
+    x = np.arange(5, dtype=np.float32)
+    context(x, np.int64([3]))
+    assert_array_equal(context(x, FIRST)["y"], [-3, -4])
+    with pytest.raises(reprise.Error, match=r"'next'.*do not agree"):
+        context(x, np.int64([4]))

@@ -1,5 +1,5 @@
 // Several short plain nodes in one kernel.
-#include "compiler/codegen/loops.h"
+#include "compiler/codegen/twins.h"
 #include "compiler/graph/hazards.h"
 
 enum { MOST_NODES = 8, FARTHEST = 12, MOST_POINTS = 1 << 22, MOST_PARTS = 512 };
@@ -67,6 +67,8 @@ rp_bundle rp_schedule_bundle(rp_emitter *e, size_t position, bool *taken, const 
 }
 
 void rp_print_bundle(rp_printer *p, rp_bundle bundle, const char *wait, int warp) {
+  rp_twin *twin = rp_twin_reuse(p, bundle);
+  if (!twin) return;
   uint32_t before = p->step->shared_bytes, shared = 0;
   RP_EACH (l, bundle) {
     if (bundle.count > 1)
@@ -78,4 +80,5 @@ void rp_print_bundle(rp_printer *p, rp_bundle bundle, const char *wait, int warp
     if (bundle.count > 1) rp_close(p, "");
   }
   p->step->shared_bytes = shared;
+  rp_twin_keep(p, twin);
 }

@@ -85,7 +85,7 @@ bool rp_invert(rp_graph *g, const rp_value *value, const rp_expr *index, rp_expr
   return true;
 }
 
-rp_expr rp_load_beside(rp_graph *g, const rp_node *node, rp_expr e) {
+rp_expr rp_load_beside_as(rp_graph *g, const rp_node *node, rp_dtype type, rp_expr e) {
   rp_shape shape = {0};
   rp_expr index[RP_MAX_RANK], with[RP_MAX_VARS] = {0};
   for (int v = 0; v < RP_MAX_VARS; v++) {
@@ -94,7 +94,7 @@ rp_expr rp_load_beside(rp_graph *g, const rp_node *node, rp_expr e) {
     with[v] = rp_var(g, shape.rank, node->extents[v]);
     shape.dims[shape.rank++] = rp_fixed(node->extents[v]);
   }
-  return rp_load(g, rp_map_beside(g, node, e->type, &shape, rp_substitute(g, e, with)), index);
+  return rp_load(g, rp_map_beside(g, node, type, &shape, rp_substitute(g, e, with)), index);
 }
 
 rp_expr rp_replace(rp_graph *g, rp_expr e, void *pair) {

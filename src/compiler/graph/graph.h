@@ -116,9 +116,11 @@ struct rp_graph {
   unsigned routines;
   const struct rp_target *target; // For plugins alone to see.
   struct pthreadpool *helpers;    // Threads for large constants, once there has been one.
-  rp_value *sizes;   // In a generic program, the hidden input that its inputs' counts come from.
-  bool wants_sample; // The trace has failed for lack of an input's value.
-  bool cheap_steps;  // Whether the target would rather take more steps than do more work.
+  rp_table *twins;                // See codegen/twins.h. NULL to print each kernel by itself.
+  rp_value *sizes;    // In a generic program, the hidden input that its inputs' counts come from.
+  bool whole_windows; // See rp_window_dim: a state that grows needs them all whole.
+  bool wants_sample;  // The trace has failed for lack of an input's value.
+  bool cheap_steps;   // Whether the target would rather take more steps than do more work.
 };
 
 rp_graph *rp_graph_create(rp_arena *arena);
@@ -187,7 +189,10 @@ rp_value *rp_map_beside(rp_graph *g, const rp_node *like, rp_dtype type, const r
                         rp_expr expr);
 // A load of such a map that holds `e`, a part of the node, with an axis for each of its variables.
 // There are at most RP_MAX_RANK of those.
-rp_expr rp_load_beside(rp_graph *g, const rp_node *node, rp_expr e);
+rp_expr rp_load_beside_as(rp_graph *g, const rp_node *node, rp_dtype type, rp_expr e);
+static inline rp_expr rp_load_beside(rp_graph *g, const rp_node *node, rp_expr e) {
+  return rp_load_beside_as(g, node, e->type, e);
+}
 void rp_node_add_origins(rp_graph *g, rp_node *node, const rp_node *from);
 // Whether it must read, multiply and store in fp32, whatever the build's precision.
 bool rp_node_is_wide(const rp_node *node);

@@ -216,7 +216,11 @@ static bool trace_loop(rp_call *c, looper *l) {
   rp_operand *inputs = RP_NEW(g->arena, rp_operand, loop->count);
   for (size_t k = 0; k < loop->carried; k++) inputs[loop->first + k] = contents(g, &l->cells[k]);
   loop->supply(c, loop, pass, inputs);
-  const rp_operand *results = rp_trace_subgraph(c, loop->body, inputs, loop->count).items;
+  rp_operand *results = (rp_operand *)rp_trace_subgraph(c, loop->body, inputs, loop->count).items;
+  if (loop->conditional && results->kind == RP_TENSOR) // A condition's one element has any rank.
+    results->value = rp_reshape(g, results->value, &l->cells->capacity);
+  for (rp_operand *row = results + loop->carried; row < results + l->outputs; row++)
+    if (row->kind == RP_TENSOR) row->value = rp_whole_windows(c, row->value);
   if (!fits(c, l, results)) return false;
 
   RP_LIST(rp_update) updates = {0};

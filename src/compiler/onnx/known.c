@@ -184,8 +184,37 @@ static bool is_told(rp_call *c, rp_expr e) {
   return true;
 }
 
+static rp_expr whole_window(rp_graph *g, rp_expr e, void *tracer) {
+  if (!rp_table_get(&((rp_tracer *)tracer)->windows, &e->id, sizeof e->id)) return e;
+  rp_demand(g, rp_with(g, RP_OP_EQ, e, e->hi), RP_FAULT_SHAPE);
+  return rp_int(g, e->hi);
+}
+
+rp_dim rp_window_dim(rp_call *c, rp_expr size) {
+  rp_graph *g = c->g;
+  // Where the inputs' shapes decide it, an exact program can serve what a generic one cannot.
+  if (size->op == RP_OP_CONST || rp_follows_sizes(g, size)) return rp_dim_of(g, size);
+  rp_table_put(&tracer_of(c)->windows, &size->id, sizeof size->id, size);
+  return rp_dim_of(g, g->whole_windows ? whole_window(g, size, tracer_of(c)) : size);
+}
+
+static rp_value *with_shape(rp_graph *g, rp_value *x, const rp_shape *shape) {
+  if (rp_same_shape(shape, &x->shape)) return x;
+  return rp_map(g, x->type, shape, rp_load(g, x, rp_index_of(g, shape, 0).at));
+}
+
+rp_value *rp_whole_windows(rp_call *c, rp_value *x) {
+  rp_shape shape = x->shape;
+  for (rp_dim *dim = shape.dims; dim < shape.dims + shape.rank; dim++) {
+    rp_expr size = rp_rewrite(c->g, rp_dim_size(c->g, *dim), whole_window, tracer_of(c));
+    if (size->op == RP_OP_CONST) *dim = rp_fixed(size->i);
+  }
+  return with_shape(c->g, x, &shape);
+}
+
 rp_expr rp_settle(rp_call *c, rp_expr e) {
   rp_graph *g = c->g;
+  if (e->op != RP_OP_CONST) e = rp_rewrite(g, e, whole_window, tracer_of(c));
   if (e->op == RP_OP_CONST) return e;
   bool told = is_told(c, e);
   if (tracer_of(c)->may_wait && !told) {
@@ -215,8 +244,7 @@ rp_value *rp_settle_shape(rp_call *c, rp_value *x) {
   rp_shape shape = x->shape;
   for (int d = 0; d < shape.rank; d++)
     shape.dims[d] = rp_fixed(rp_settle(c, rp_dim_size(c->g, shape.dims[d]))->i);
-  if (rp_same_shape(&shape, &x->shape)) return x;
-  return rp_map(c->g, x->type, &shape, rp_load(c->g, x, rp_index_of(c->g, &shape, 0).at));
+  return with_shape(c->g, x, &shape);
 }
 
 static rp_exprs elements_of(rp_call *c, int k, bool integers) {

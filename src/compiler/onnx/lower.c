@@ -220,7 +220,8 @@ void rp_enter_model(rp_scope *scope, const rp_model *model, const rp_build_optio
   g->origin = whole;
   rp_tracer *tracer = RP_NEW(arena, rp_tracer, 1);
   *tracer = (rp_tracer){.g = g, .model = model, .wide = wide_names(arena, model, options)};
-  tracer->tensors.arena = tracer->known.arena = tracer->counts.arena = arena;
+  tracer->tensors.arena = tracer->known.arena = tracer->counts.arena = tracer->windows.arena =
+      arena;
   *scope = (rp_scope){.tracer = tracer, .opsets = model->opsets};
   rp_enter_graph(scope, graph, inputs);
 }

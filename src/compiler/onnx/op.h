@@ -150,6 +150,11 @@ rp_expr rp_known_size(rp_call *c, rp_dim dim);
 rp_expr rp_settle(rp_call *c, rp_expr e);
 // Fixed, or counted if `size` has a bound that can serve as a capacity, or else settled.
 rp_dim rp_sized_dim(rp_call *c, rp_expr size);
+// For a window that is as long as the bound of `size`, unless data moves it past an end. Whatever
+// cannot take a count takes it as whole, and a run in which it is not then fails.
+rp_dim rp_window_dim(rp_call *c, rp_expr size);
+// `x` with its windows taken as whole.
+rp_value *rp_whole_windows(rp_call *c, rp_value *x);
 
 bool rp_wants_output(const rp_call *c, int k);
 // Setting an output that the node does not ask for is harmless.

@@ -15,6 +15,7 @@ typedef struct rp_tracer {
   rp_table tensors; // The operand of each rp_tensor that was used, by address.
   rp_table known;   // What rp_known_at made of each expression, by id.
   rp_table counts;  // The loads, by id, that are counts of dimensions.
+  rp_table windows; // The sizes from rp_window_dim, by id.
   uint64_t traced;
   rp_table wide; // The names of rp_build_options.wide.
 

@@ -47,27 +47,17 @@ static bool are_alike(const family *f, const family *g) {
 
 // One constant that holds each sibling's `parts` in its own columns.
 static rp_expr side_by_side(rp_graph *g, const family *f, const rp_expr *parts, rp_dtype type) {
-  const rp_node *node = f->nodes[0];
-  uint64_t vars = UINT64_C(1) << f->var;
-  for (int i = 0; i < f->count; i++) vars |= parts[i]->vars;
-  if (__builtin_popcountll(vars) > RP_MAX_RANK) return NULL;
-  rp_shape shape = {0};
-  rp_expr index[RP_MAX_RANK], with[RP_MAX_VARS] = {0}, joined = NULL;
-  for (int v = 0; v < RP_MAX_VARS; v++) {
-    if (!(vars >> v & 1)) continue;
-    int64_t extent = v == f->var ? f->starts[f->count] : node->extents[v];
-    index[shape.rank] = rp_var(g, v, extent);
-    with[v] = rp_var(g, shape.rank, extent);
-    shape.dims[shape.rank++] = rp_fixed(extent);
-  }
-  rp_expr column = with[f->var];
+  rp_node wide = *f->nodes[0];
+  rp_expr column = rp_var(g, f->var, wide.extents[f->var] = f->starts[f->count]);
+  rp_expr with[RP_MAX_VARS] = {0}, joined = NULL;
   for (int i = f->count; i--;) {
     with[f->var] = rp_with(g, RP_OP_SUB, column, f->starts[i]);
     rp_expr part = rp_substitute(g, parts[i], with);
     joined =
         joined ? rp_select(g, rp_with(g, RP_OP_LT, column, f->starts[i + 1]), part, joined) : part;
   }
-  return rp_load(g, rp_map_beside(g, node, type, &shape, joined), index);
+  bool fits = __builtin_popcountll(joined->vars) <= RP_MAX_RANK;
+  return fits ? rp_load_beside_as(g, &wide, type, joined) : NULL;
 }
 
 static bool adds_constant(rp_expr e) {

@@ -1,5 +1,6 @@
 // Lowering with state. Where something grows, a first trace only finds out by how much: with that,
 // the second can bound each length so that the grown state has exactly its capacity.
+#include "compiler/graph/flow.h"
 #include "compiler/onnx/lower.h"
 #include "compiler/onnx/views.h"
 #include "compiler/state/state.h"
@@ -34,8 +35,7 @@ static void check_next(rp_graph *g, const rp_input_role *role, const rp_graph_po
   bool fits = next->shape.rank == input->shape.rank;
   for (int d = 0; fits && d < next->shape.rank; d++)
     fits = (role->length && d == role->axis) ||
-           (next->shape.dims[d].kind == RP_DIM_FIXED &&
-            next->shape.dims[d].value == input->shape.dims[d].value);
+           next->shape.dims[d].value == input->shape.dims[d].value;
   if (!fits)
     rp_graph_fail(g, RP_ERROR_ARGUMENT,
                   "it is %s, and cannot be the next value of '%s', which is %s%s",
@@ -65,6 +65,13 @@ static rp_value *leave(void *context, size_t port, rp_value *next) {
     if (role->output != (int)port) continue;
     const rp_graph_port *input = &g->ports.items[k];
     check_next(g, role, input, next);
+    for (int d = 0; d < next->shape.rank; d++) {
+      rp_dim dim = next->shape.dims[d];
+      if (dim.kind != RP_DIM_FIXED && !(role->length && d == role->axis))
+        rp_demand(g, rp_with(g, RP_OP_EQ, rp_dim_size(g, dim), dim.value), RP_FAULT_SHAPE);
+    }
+    if (!role->length && !rp_shape_is_fixed(&next->shape))
+      next = rp_map(g, next->type, &input->shape, rp_element(g, next));
     if (!role->length) break;
     note_growth(s, role->length, rp_dim_size(g, next->shape.dims[role->axis]));
     role->next = next;
@@ -76,6 +83,7 @@ static rp_value *leave(void *context, size_t port, rp_value *next) {
 
 static void trace(rp_states *s, rp_graph *g) {
   s->graph = g;
+  g->whole_windows = s->lengths.count;
   RP_EACH (at, s->lengths) {
     rp_length *length = *at;
     if (length->growth > length->capacity)

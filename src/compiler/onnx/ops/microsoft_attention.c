@@ -1,4 +1,6 @@
 // onnxruntime's attention ops.
+#include <math.h>
+
 #include "compiler/onnx/ops/attend.h"
 #include "compiler/onnx/ops/microsoft.h"
 
@@ -51,6 +53,24 @@ static rp_value *attend(rp_call *c, rp_attending *a, const rp_value *past, rp_va
   return rp_join_heads(g, rp_attend(g, a));
 }
 
+// As in GPT-NeoX: the two halves of `depth` turn against each other, by angles to the base 10000.
+static rp_value *rotate_after(rp_call *c, rp_value *x, const rp_value *past, int64_t depth) {
+  rp_graph *g = c->g;
+  rp_dim held = past ? past->shape.dims[3] : rp_fixed(0), tokens = x->shape.dims[2];
+  if (!depth) depth = rp_fixed_dim(g, x, 3);
+  rp_require(c, depth > 0 && depth % 2 == 0 && depth <= rp_fixed_dim(g, x, 3),
+             "it must rotate an even part of a head, not %lld", (long long)depth);
+  rp_shape shape = *RP_SHAPE(held.value + tokens.value, depth / 2);
+  rp_index at = rp_index_of(g, &shape, 0);
+  rp_expr rate = rp_unary(g, RP_OP_EXP,
+                          rp_mul(g, rp_cast(g, at.at[1], RP_F64),
+                                 rp_number(g, RP_F64, -2 * log(10000) / (double)depth)));
+  rp_expr angle = rp_mul(g, rp_cast(g, at.at[0], RP_F64), rate);
+  return rp_rotate(c, x, rp_map(g, RP_F32, &shape, rp_unary(g, RP_OP_COS, angle)),
+                   rp_map(g, RP_F32, &shape, rp_unary(g, RP_OP_SIN, angle)),
+                   rp_add(g, rp_dim_size(g, held), rp_var(g, 2, tokens.value)), false);
+}
+
 // `projected` has the queries, the keys and the values side by side, and `past` two on its first
 // axis.
 static void attend_projected(rp_call *c, rp_value *projected, rp_value *mask, rp_value *past,
@@ -59,15 +79,16 @@ static void attend_projected(rp_call *c, rp_value *projected, rp_value *mask, rp
   int64_t heads = rp_attr_required_int(c, "num_heads"), width = rp_fixed_dim(g, projected, -1),
           sizes[3], start = 0;
   rp_attr_array(c, "qkv_hidden_sizes", 3, width / 3, sizes);
-  require_off(c, "do_rotary");
   require_off(c, "past_present_share_buffer");
-  rp_attr_ignore(c, "rotary_embedding_dim");
+  bool rotates = rp_attr_int(c, "do_rotary", 0);
+  int64_t rotated = rp_attr_int(c, "rotary_embedding_dim", 0);
   rp_value *parts[3];
   for (int i = 0; i < 3; start += sizes[i++]) {
     rp_require(c, sizes[i] > 0 && (i < 2 ? sizes[i] < width - start : sizes[i] == width - start),
                "its weights' %lld columns do not divide into queries, keys and values",
                (long long)width);
     parts[i] = rp_split_heads(c, rp_slice(g, projected, 2, start, sizes[i]), heads);
+    if (i < 2 && rotates) parts[i] = rotate_after(c, parts[i], past, rotated);
     if (i && past) parts[i] = rp_after_past(g, rp_pick(g, past, 0, i - 1), parts[i]);
   }
   rp_attending a = rp_attending_of(c, parts[0], parts[1], parts[2]);
@@ -260,7 +281,7 @@ static void group_query_attention(rp_call *c) {
 }
 
 RP_OPERATORS(RP_MICROSOFT_OP(Attention, attention, .flags = RP_TAKES_COUNTED,
-                             .note = "No do_rotary, shared buffer or 4-D mask."),
+                             .note = "No shared buffer or 4-D mask."),
              RP_MICROSOFT_OP(QAttention, quantized_attention),
              RP_MICROSOFT_OP(MultiHeadAttention, multi_head_attention, .flags = RP_TAKES_COUNTED,
                              .note = "No shared buffer or beams."),

@@ -37,18 +37,19 @@ static rp_value *slice_axis(rp_call *c, rp_value *x, int axis, rp_expr start, rp
   rp_require(c, step, "its step cannot be zero");
   step = rp_min(rp_max(step, -FAR), FAR);
   rp_expr size = rp_dim_size(g, x->shape.dims[axis]), width = rp_sub(g, end, start);
-  // A window of one width that data moves, as over a table of positions, keeps a fixed shape.
+  // A window of one width that data moves, as over a table of positions, has that capacity.
   bool moves = start->op != RP_OP_CONST && width->op == RP_OP_CONST && step > 0 && width->i > 0 &&
                width->i <= size->lo;
   if (!moves) start = rp_host_size(c, start), end = rp_host_size(c, end);
   start = slice_bound(g, start, size, 0, step < 0);
   end = slice_bound(g, end, size, step < 0 ? -1 : 0, step < 0);
   rp_expr span = step > 0 ? rp_sub(g, end, start) : rp_sub(g, start, end);
-  if (moves) start = rp_check(g, start, rp_equal(g, span, width), RP_FAULT_SHAPE), span = width;
   int64_t stride = step < 0 ? -step : step;
   rp_expr length = rp_with(
       g, RP_OP_DIV, rp_with(g, RP_OP_ADD, rp_with(g, RP_OP_MAX, span, 0), stride - 1), stride);
-  return rp_stride(g, x, axis, start, step, rp_dim_of(g, rp_with(g, RP_OP_MIN, length, size->hi)));
+  length = rp_with(g, RP_OP_MIN, length, moves ? rp_ceil_div(width->i, stride) : size->hi);
+  return rp_stride(g, x, axis, start, step,
+                   moves ? rp_window_dim(c, length) : rp_dim_of(g, length));
 }
 
 static void slice(rp_call *c) {
@@ -197,8 +198,8 @@ static void triangle(rp_call *c) {
 }
 
 RP_OPERATORS(
-    RP_MOVING_OP(
-        Slice, 1, slice,
-        .note = "A window of fixed width whose start is data fails the run if it passes the end."),
+    RP_MOVING_OP(Slice, 1, slice,
+                 .note = "A window that data moves past the end is cut short. That fails the run "
+                         "where an op, a loop's table or a state needs a fixed size."),
     RP_MOVING_OP(Split, 2, split), RP_MOVING_OP(Pad, 2, pad),
     RP_COUNTED_OP(CenterCropPad, 18, center_crop_pad), RP_COUNTED_OP(Trilu, 14, triangle));

@@ -1,178 +1,15 @@
 // Vulkan devices that this machine lacks, as a made-up loader describes them.
 #include "discovery/apart.h"
 
-static bool has_loader = true;
-static void *loader_function;
-
-void *__wrap_dlopen(const char *name) {
-  return has_loader && !strcmp(name, "libvulkan.so.1") ? &has_loader : NULL;
-}
-
-void *__wrap_dlsym(void) { return loader_function; }
-
 #ifdef RP_WITH_VULKAN
-#include "runtime/devices/vulkan/device.h"
-
-enum { COMPUTES = VK_QUEUE_COMPUTE_BIT, DRAWS = COMPUTES | VK_QUEUE_GRAPHICS_BIT };
-enum { LOCAL = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, CACHED = VK_MEMORY_PROPERTY_HOST_CACHED_BIT };
-enum { COHERENT = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT };
-
-struct VkPhysicalDevice_T {
-  VkPhysicalDeviceProperties properties;
-  VkPhysicalDeviceVulkan11Properties v11;
-  VkPhysicalDeviceVulkan12Properties v12;
-  VkPhysicalDeviceSubgroupSizeControlProperties subgroups;
-  VkPhysicalDeviceMemoryProperties memory;
-  VkQueueFamilyProperties families[4];
-  VkExtensionProperties extensions[3];
-};
-
-// A card whose subgroups vary from 8 to 64 lanes.
-static const struct VkPhysicalDevice_T card = {
-    {.apiVersion = VK_API_VERSION_1_2,
-     .deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
-     .deviceName = "card",
-     .limits = {.maxComputeWorkGroupInvocations = 1024, .maxComputeWorkGroupSize = {1024}}},
-    {.subgroupSupportedOperations = VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
-     .maxMemoryAllocationSize = UINT64_MAX},
-    {.denormBehaviorIndependence = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL,
-     .roundingModeIndependence = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL,
-     .shaderSignedZeroInfNanPreserveFloat16 = true,
-     .shaderSignedZeroInfNanPreserveFloat32 = true,
-     .shaderSignedZeroInfNanPreserveFloat64 = true,
-     .shaderDenormPreserveFloat16 = true,
-     .shaderRoundingModeRTEFloat16 = true},
-    {.minSubgroupSize = 8,
-     .maxSubgroupSize = 64,
-     .maxComputeWorkgroupSubgroups = 16,
-     .requiredSubgroupSizeStages = VK_SHADER_STAGE_COMPUTE_BIT},
-    {5,
-     {{0, 0}, {LOCAL, 1}, {LOCAL, 1}, {COHERENT, 0}, {COHERENT | CACHED, 0}},
-     3,
-     {{64 << 20, 0},
-      {8 << 20, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT},
-      {1 << 20, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}}},
-    {{DRAWS, 1, .timestampValidBits = 64},
-     {.queueFlags = VK_QUEUE_TRANSFER_BIT},
-     {.queueFlags = COMPUTES},
-     {COMPUTES, 1, .timestampValidBits = 64}},
-    {{"VK_EXT_subgroup_size_control", 1}, {"VK_NV_shader_sm_builtins", 1}}};
-
-static struct {
-  struct VkPhysicalDevice_T gpus[3];
-  uint32_t count, allowed_types, chosen_type;
-  const char *failing; // This function fails with the `failure`, or is missing if that is 0.
-  VkResult failure;
-  int objects;
-} machine = {.count = 1, .allowed_types = UINT32_MAX, .failing = ""};
-
-static VkResult create(void *parent, void *info, void *allocator, void **made) {
-  (void)parent, (void)info, (void)allocator;
-  return *made = &machine, machine.objects++, VK_SUCCESS;
-}
-
-static void destroy(void) { machine.objects--; }
-static VkResult succeed(void) { return VK_SUCCESS; }
-static VkResult refuse(void) { return machine.failure; }
-
-static VkResult list_devices(VkInstance instance, uint32_t *count, VkPhysicalDevice *to) {
-  (void)instance;
-  for (*count = 0; *count < machine.count; ++*count) to[*count] = &machine.gpus[*count];
-  return VK_SUCCESS;
-}
-
-static VkResult list_extensions(VkPhysicalDevice gpu, const char *layer, uint32_t *count,
-                                void *to) {
-  (void)layer;
-  if (to) memcpy(to, gpu->extensions, sizeof gpu->extensions);
-  return *count = RP_COUNT(gpu->extensions), VK_SUCCESS;
-}
-
-static void list_families(VkPhysicalDevice gpu, uint32_t *count, void *to) {
-  memcpy(to, gpu->families, sizeof gpu->families);
-  *count = RP_COUNT(gpu->families);
-}
-
-static void get_properties(VkPhysicalDevice gpu, VkPhysicalDeviceProperties *to) {
-  *to = gpu->properties;
-}
-
-static void get_memory(VkPhysicalDevice gpu, VkPhysicalDeviceMemoryProperties *to) {
-  *to = gpu->memory;
-}
-
-#define IS(s, type) ((s)->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##type)
-#define FILL(s, from)                                                                              \
-  memcpy((s) + 1, (const VkBaseOutStructure *)&(from) + 1, sizeof(from) - sizeof *(s))
-
-static void get_chained(VkPhysicalDevice gpu, VkBaseOutStructure *s) {
-  for (; s; s = s->pNext) {
-    if (IS(s, VULKAN_1_1_PROPERTIES)) FILL(s, gpu->v11);
-    if (IS(s, VULKAN_1_2_PROPERTIES)) FILL(s, gpu->v12);
-    if (IS(s, SUBGROUP_SIZE_CONTROL_PROPERTIES)) FILL(s, gpu->subgroups);
-    if (IS(s, SHADER_SM_BUILTINS_PROPERTIES_NV))
-      ((VkPhysicalDeviceShaderSMBuiltinsPropertiesNV *)s)->shaderSMCount = 46;
-    if (IS(s, SHADER_CORE_PROPERTIES_2_AMD))
-      ((VkPhysicalDeviceShaderCoreProperties2AMD *)s)->activeComputeUnitCount = 60;
-    if (IS(s, FEATURES_2)) ((VkPhysicalDeviceFeatures2 *)s)->features.shaderFloat64 = true;
-    if (IS(s, VULKAN_1_2_FEATURES))
-      FILL(s, ((VkPhysicalDeviceVulkan12Features){.shaderFloat16 = 1, .timelineSemaphore = 1}));
-    if (IS(s, SUBGROUP_SIZE_CONTROL_FEATURES))
-      FILL(s, ((VkPhysicalDeviceSubgroupSizeControlFeatures){0, NULL, true, true}));
-  }
-}
-
-static void get_needs(VkDevice device, VkBuffer buffer, VkMemoryRequirements *needs) {
-  (void)device, (void)buffer;
-  *needs = (VkMemoryRequirements){512, 64, machine.allowed_types};
-}
-
-static VkResult allocate(VkDevice device, VkMemoryAllocateInfo *info, void *allocator, void **to) {
-  machine.chosen_type = info->memoryTypeIndex;
-  return create(device, info, allocator, to);
-}
-
-static _Alignas(256) char pages[1024];
-
-// As badly aligned as Vulkan allows.
-static VkResult map(VkDevice device, VkDeviceMemory memory, VkDeviceSize offset, VkDeviceSize size,
-                    VkFlags flags, void **to) {
-  (void)device, (void)memory, (void)offset, (void)size, (void)flags;
-  return *to = pages + 64, VK_SUCCESS;
-}
-
-static void *function_named(VkInstance instance, const char *name) {
-  static const struct {
-    const char *start;
-    void *function;
-  } all[] = {{"vkCreateInstance", succeed},
-             {"vkEnumeratePhysicalDevices", list_devices},
-             {"vkEnumerateDeviceExtension", list_extensions},
-             {"vkGetPhysicalDeviceQueueFamily", list_families},
-             {"vkGetPhysicalDeviceProperties2", get_chained},
-             {"vkGetPhysicalDeviceFeatures2", get_chained},
-             {"vkGetPhysicalDeviceProperties", get_properties},
-             {"vkGetPhysicalDeviceMemory", get_memory},
-             {"vkGetBufferMemory", get_needs},
-             {"vkAllocateMemory", allocate},
-             {"vkMapMemory", map},
-             {"vkCreate", create},
-             {"vkDestroy", destroy},
-             {"vkFree", destroy},
-             {"vk", succeed}};
-  (void)instance;
-  if (!strcmp(name, machine.failing)) return machine.failure ? refuse : NULL;
-  size_t at = 0;
-  while (strncmp(name, all[at].start, strlen(all[at].start)) != 0) at++;
-  return all[at].function;
-}
+#include "discovery/setup/loader.h"
 
 static rp_status find(uint32_t index) {
   return rp_device_find(RP_BACKEND_VULKAN, index, &(rp_device_info){0});
 }
 
 static void no_loader(void) {
-  has_loader = false;
+  machine.no_loader = true;
   FAILS(find(0), RP_ERROR_UNAVAILABLE, "install libvulkan1");
 }
 
@@ -252,7 +89,7 @@ static uint32_t type_chosen(rp_device *device, rp_placement placement, uint32_t 
   void *data;
   machine.allowed_types = allowed;
   OK(rp_device_allocate(device, placement, 16, &data));
-  if (placement == RP_PLACEMENT_PINNED) assert_ptr_equal(data, pages + 256);
+  if (placement == RP_PLACEMENT_PINNED) assert_ptr_equal(data, machine.pages + 256);
   OK(rp_device_free(device, placement, data));
   return machine.chosen_type;
 }
@@ -319,6 +156,22 @@ static void loans_are_limited_and_their_numbers_come_again(void) {
   assert_true(index == 7 && info.target.features == RP_FEATURE_INT64);
 }
 
+static void a_lost_device_is_made_again_unless_it_is_lent(void) {
+  rp_vulkan_loan loan = loan_of_the_card();
+  OK(rp_vulkan_lend(&loan, &(uint32_t){0}));
+  for (uint32_t lent = 0; lent < 2; lent++) {
+    rp_device *first, *second;
+    OK(rp_device_open(RP_BACKEND_VULKAN, lent, &first));
+    FAILS(rp_vulkan_check(rp_vulkan_of(first), "QueueSubmit", VK_ERROR_DEVICE_LOST),
+          RP_ERROR_DEVICE, "the loss of the device");
+    OK(rp_device_open(RP_BACKEND_VULKAN, lent, &second));
+    assert_int_equal(first->space == second->space, lent);
+    rp_device_close(first);
+    rp_device_close(second);
+    assert_int_equal(machine.objects, 0);
+  }
+}
+
 static void memory_belongs_to_one_device(void) {
   rp_vulkan_loan loan = loan_of_the_card();
   rp_device *own, *lent, *cpu;
@@ -350,8 +203,6 @@ static void memory_belongs_to_one_device(void) {
 }
 
 int main(void) {
-  loader_function = function_named;
-  machine.gpus[0] = machine.gpus[1] = machine.gpus[2] = card;
   const struct CMUnitTest tests[] = {
       APART(no_loader),
       APART(no_driver),
@@ -366,6 +217,7 @@ int main(void) {
       APART(memory_is_of_the_best_type_allowed),
       APART(a_loan_must_be_whole),
       APART(loans_are_limited_and_their_numbers_come_again),
+      APART(a_lost_device_is_made_again_unless_it_is_lent),
       APART(memory_belongs_to_one_device),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

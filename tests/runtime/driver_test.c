@@ -202,8 +202,15 @@ static rp_status live_a_plan(void) {
   TRY(rp_plan_submit_timed(plan, NULL));
   TRY(rp_plan_device_time(plan, 0, &time));
   TRY(rp_plan_download(plan, 1, y, sizeof y));
+  rp_device *device = NULL;
+  rp_binding other = {NULL, IN_BYTES, RP_F32, RP_PLACEMENT_DEVICE};
+  TRY(rp_device_open(RP_BACKEND_CUDA, 0, &device));
+  TRY(rp_device_allocate(device, other.placement, other.bytes, &other.data));
+  TRY(rp_plan_bind(plan, 0, &other));
   stand_in_fail(0);
   rp_plan_destroy(plan);
+  if (device) OK(rp_device_free(device, other.placement, other.data));
+  rp_device_close(device);
   return status;
 }
 

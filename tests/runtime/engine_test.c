@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "program/engine.h"
+#include "program/file.h"
 #include "program/format.h"
+#include "program/writer.h"
 #include "runtime/fixture.h"
 #include "runtime/lanes.h"
 #include "support/random.h"
@@ -204,6 +206,70 @@ static void takes_only_its_own_companion(void **unused) {
   free(bare.data), free(own.data), free(other.data);
 }
 
+static void refuses_a_weight_that_is_not_there(void **unused) {
+  (void)unused;
+  for (int way = 0; way < 6; way++) {
+    rp_writer *writer;
+    rp_weight weight;
+    rp_engine *engine;
+    rp_program p = {.weights = &weight, .weight_count = 1, .blobs = "", .blob_count = 1};
+    OK(rp_target_preset("cpu", &p.target));
+    OK(rp_writer_create(scratch_path("by-hand.rpe"), &writer));
+    OK(rp_writer_add_weight(writer, table, sizeof table, &weight));
+    if (way == 1) weight.bytes--;
+    if (way == 2) weight.hash[1]++;
+    if (way == 3) weight.offset -= RP_SLOT_ALIGNMENT;
+    if (way == 4) weight.offset += 1 << 20;
+    p.graph = way == 5;
+    FAILS(rp_writer_add_program(writer, &p), way == 5 ? RP_ERROR_INTERNAL : RP_OK, "");
+    OK(rp_writer_commit(writer));
+    rp_writer_destroy(writer);
+    FAILS(rp_engine_open(scratch_path("by-hand.rpe"), &engine), way % 5 ? RP_ERROR_FORMAT : RP_OK,
+          "weight is missing");
+    if (engine)
+      FAILS(rp_model_from_engine(engine, &(rp_model *){0}, NULL), RP_ERROR_FORMAT, "hold");
+    rp_engine_destroy(engine);
+  }
+}
+
+static void selects_the_nearest_of_the_programs_that_fit(void **unused) {
+  (void)unused;
+  static const char *const names[] = {"sm_80", "sm_86", "sm_86", "sm_86", "sm_89"};
+  static const uint32_t multiprocessors[] = {46, 84, 48, 10, 46};
+  rp_writer *writer;
+  rp_engine *engine;
+  rp_program p = {.blobs = "", .blob_count = 1};
+  size_t chosen;
+  OK(rp_writer_create(scratch_path("by-hand.rpe"), &writer));
+  for (size_t i = 0; i < 5; i++) {
+    OK(rp_target_preset(names[i], &p.target));
+    p.target.multiprocessors = multiprocessors[i];
+    p.target.shared_bytes = 0;
+    OK(rp_writer_add_program(writer, &p));
+  }
+  OK(rp_writer_commit(writer));
+  rp_writer_destroy(writer);
+  OK(rp_engine_open(scratch_path("by-hand.rpe"), &engine));
+  p.target.architecture = 86;
+  OK(rp_engine_select(engine, &p.target, 0, &chosen));
+  assert_int_equal(chosen, 2);
+  rp_engine_destroy(engine);
+}
+
+static void files_of_one_name_collide_only_in_one_folder(void **unused) {
+  (void)unused;
+  rp_replacement files[3];
+  const char *const paths[] = {"same", "inner/../same", "inner/same"};
+  char *before = getcwd(NULL, 0);
+  assert_false(chdir(scratch_path("")) || mkdir("inner", 0777));
+  for (int i = 0; i < 3; i++) OK(rp_replacement_open(paths[i], &files[i]));
+  assert_true(rp_replacements_collide(files, files + 1) &&
+              !rp_replacements_collide(files, files + 2));
+  for (int i = 0; i < 6; i++) rp_replacement_close(&files[i / 2]);
+  assert_false(rmdir("inner") || chdir(before));
+  free(before);
+}
+
 static void says_what_a_device_lacks(void **unused) {
   (void)unused;
   rp_target old, own = target_under_test();
@@ -264,6 +330,9 @@ int main(void) {
       cmocka_unit_test(replaces_a_file_whole_or_not_at_all),
       cmocka_unit_test(outlives_the_overwriting_of_its_file),
       cmocka_unit_test(takes_only_its_own_companion),
+      cmocka_unit_test(refuses_a_weight_that_is_not_there),
+      cmocka_unit_test(selects_the_nearest_of_the_programs_that_fit),
+      cmocka_unit_test(files_of_one_name_collide_only_in_one_folder),
       cmocka_unit_test(says_what_a_device_lacks),
       cmocka_unit_test(lanes_keep_every_dependency),
   };

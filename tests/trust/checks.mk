@@ -17,8 +17,9 @@ UNSANITIZED = ^cuda_|sealed_test
 ON_VULKAN = vulkan_(lending|recording)|runtime_plan
 THREADED = executor|plan|capture|team|jit_cache|thread
 SANITIZED_PYTEST = REPRISE_SANITIZED=1 $(PYTHON) -m pytest --build=$(BUILD)-address -n $(JOBS)
-ON_EACH_DEVICE = runtime_(builder|control|executor|plan|plugin|state)|trust_misuse
+ON_EACH_DEVICE = runtime_(builder|control|executor|plan|plugin|state)|trust_(misuse|runs_test)
 COVERING = tests/cli tests/conformance tests/trust tests/python tests/runtime/test_plugins.py
+CONTROL_FLOW = tests/conformance/test_control_flow.py
 
 test-sanitized: test-address test-thread
 	$(PYTHON) tests/fuzz/run.py --build $(BUILD)-address
@@ -42,21 +43,21 @@ test-thread:
 fuzz: test-address
 	$(PYTHON) tests/fuzz/run.py --build $(BUILD)-address --seconds $(SECONDS) $(ARGS)
 
-# Lavapipe compiles a plan's shaders anew for each failure, so it gets the shortest job.
+COVERED_CTEST = ctest --test-dir $(BUILD)-coverage -j $(JOBS) --output-on-failure
+COVERED_PYTEST = $(PYTHON) -m pytest --build=$(BUILD)-coverage -n $(JOBS)
 coverage: export LLVM_PROFILE_FILE = $(abspath $(BUILD))-coverage/profiles/%m.profraw
 coverage:
 	@$(SETUP) sanitizers
 	$(call instrumented,coverage,-DCMAKE_C_COMPILER=clang)
 	rm -rf $(BUILD)-coverage/profiles
-	ctest --test-dir $(BUILD)-coverage -j $(JOBS) --output-on-failure -E '$(UNSANITIZED)|^vulkan_'
+	$(COVERED_CTEST) -E '$(UNSANITIZED)|^vulkan_'
 	export LD_LIBRARY_PATH=$(abspath $(BUILD))-coverage/tests/cuda/emulator REPRISE_BACKEND; \
-	for run in 'cuda *' 'vulkan run_a_plan'; do REPRISE_BACKEND=$${run% *}; \
-	  ctest --test-dir $(BUILD)-coverage -j $(JOBS) --output-on-failure -R '$(ON_EACH_DEVICE)' && \
-	    $(BUILD)-coverage/tests/trust_runs_test "$${run#* }" || exit; \
-	done
-	REPRISE_BACKEND=vulkan ctest --test-dir $(BUILD)-coverage -j $(JOBS) --output-on-failure -R ^vulkan_
-	$(PYTHON) -m pytest --build=$(BUILD)-coverage -n $(JOBS) $(COVERING) $(ARGS)
-	$(PYTHON) -m pytest --build=$(BUILD)-coverage -n $(JOBS) --backend vulkan tests/vulkan
+	for REPRISE_BACKEND in cuda vulkan; do $(COVERED_CTEST) -R '$(ON_EACH_DEVICE)' || exit; done
+	REPRISE_BACKEND=vulkan $(COVERED_CTEST) -R '^vulkan_|jit_context'
+	$(COVERED_CTEST) -R cuda_kernels_run
+	$(COVERED_PYTEST) $(COVERING) $(ARGS)
+	$(COVERED_PYTEST) --backend vulkan tests/vulkan $(CONTROL_FLOW)
+	$(COVERED_PYTEST) --emulate sm_87 $(CONTROL_FLOW)
 	$(PYTHON) tests/trust/branches.py $(BUILD)-coverage
 
 soak: all

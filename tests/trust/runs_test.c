@@ -8,8 +8,8 @@
 #endif
 
 // Of these rigs only the device, the configuration, the bindings and the streams are used.
-static rig buffers, direct_buffers, loop_buffers, plugin_buffers;
-static rp_engine *doubling, *ranged, *plugged;
+static rig buffers, direct_buffers, loop_buffers, plugin_buffers, known_buffers;
+static rp_engine *doubling, *ranged, *plugged, *undeclared;
 static rp_cache *kernels;
 
 static rp_status run_a_plan(void) {
@@ -149,6 +149,7 @@ static rp_status live(rig *r, uint32_t threads) {
 
 static rp_status run_an_executor(void) { return live(&buffers, 2); }
 static rp_status seal_direct_launches(void) { return live(&direct_buffers, 1); }
+static rp_status seal_a_known_answer(void) { return live(&known_buffers, 1); }
 static rp_status seal_a_loop(void) { return live(&loop_buffers, 1); }
 
 static rp_status seal_a_plugin(void) {
@@ -177,6 +178,16 @@ static rp_status copy_on_stream(const rp_plugin_call *call) {
   return RP_ERROR_DEVICE;
 }
 
+static rp_status try_a_plugin(void) {
+  rp_plan *plan = NULL;
+  rp_plan_options wanted = {sizeof wanted, backend_under_test(), .threads = 1};
+  injection_notes.plugin = true;
+  rp_status status = rp_plan_create(undeclared, &wanted, &plan);
+  STEP(rp_plan_try_plugins(plan));
+  rp_plan_destroy(plan);
+  return status;
+}
+
 // The application's own calls are not failed.
 static rp_status join_a_capture(void) {
   rp_plan *plan = NULL;
@@ -202,25 +213,46 @@ static rp_status join_a_capture(void) {
   return status;
 }
 
-static rp_engine *plugin_engine(void) {
-  static const rp_plugin plugin = {sizeof plugin,
-                                   RP_PLUGIN_ABI,
-                                   "test",
-                                   "Copy",
-                                   1,
-                                   .input_count = 1,
-                                   .output_count = 1,
-                                   .describe = describe_copy,
-                                   .enqueue = copy_on_stream,
-                                   .capturable = true,
-                                   .host = copy_on_host};
+static rp_engine *plugin_engine(bool capturable) {
+  static rp_plugin plugins[2];
+  const char *name = capturable ? "Copy" : "DirectCopy";
+  plugins[capturable] = (rp_plugin){sizeof *plugins,
+                                    RP_PLUGIN_ABI,
+                                    NULL,
+                                    name,
+                                    1,
+                                    .input_count = 1,
+                                    .output_count = 1,
+                                    .describe = describe_copy,
+                                    .enqueue = copy_on_stream,
+                                    .capturable = capturable,
+                                    .host = copy_on_host};
   rp_builder *b;
-  OK(rp_plugin_register(&plugin));
+  OK(rp_plugin_register(&plugins[capturable]));
   OK(rp_builder_create(21, &b));
   OK(rp_builder_input(b, &TENSOR("x", RP_F32, NULL, 4)));
-  OK(rp_builder_op(b, "test.Copy", RP_NAMES("x"), RP_NAMES("y"), NULL));
+  OK(rp_builder_op(b, name, RP_NAMES("x"), RP_NAMES("y"), NULL));
   OK(rp_builder_output(b, "y"));
   return engine_from(b, NULL);
+}
+
+// With a state, and an output whose size depends on data.
+static void build_with_a_known_answer(void) {
+  const rp_tensor sample[] = {TENSOR("x", RP_F32, table, 2),
+                              TENSOR("where", RP_I64, ((int64_t[]){0, 1}), 1, 2)};
+  rp_builder *b;
+  OK(rp_builder_create(21, &b));
+  OK(rp_builder_input(b, &TENSOR("x", RP_F32, NULL, 2)));
+  OK(rp_builder_input(b, &TENSOR("total", RP_F32, NULL, 2)));
+  OK(rp_builder_op(b, "Add", RP_NAMES("x", "total"), RP_NAMES("next"), NULL));
+  OK(rp_builder_op(b, "NonZero", RP_NAMES("x"), RP_NAMES("where"), NULL));
+  OK(rp_builder_output(b, "next"));
+  OK(rp_builder_output(b, "where"));
+  rp_build_options options = {.profiles = &(rp_profile){.sample = sample, .sample_count = 2},
+                              .profile_count = 1,
+                              .states = &(rp_state){"total", "next", 0},
+                              .state_count = 1};
+  rp_engine_destroy(engine_from(b, &options));
 }
 
 static rp_engine *ranged_engine(void) {
@@ -239,7 +271,7 @@ static void prepare(rig *r, const char *name, bool direct) {
   file_bytes file = read_file(scratch_path(name));
   memmove(file.data + 1, file.data, file.bytes);
   rig_create(r, (file_bytes){file.data + 1, file.bytes}, (rp_executor_options){0},
-             RP_PLACEMENT_PINNED);
+             r == &known_buffers ? RP_PLACEMENT_DEVICE : RP_PLACEMENT_PINNED);
   r->config.direct = direct;
   rig_advance(r, CREATED, BOUND);
 }
@@ -255,8 +287,11 @@ static int set_up(void **unused) {
   rig_write(&loop_buffers, 0, 0, &(float){30});
   bool streams =
       backend_under_test() != RP_BACKEND_VULKAN; // There a plugin is a kernel like any other.
-  if (streams) plugged = plugin_engine();
+  undeclared = streams ? plugin_engine(false) : doubling;
+  if (streams) plugged = plugin_engine(true);
   prepare(&plugin_buffers, streams ? "built.rpe" : "small.rpe", false);
+  build_with_a_known_answer();
+  prepare(&known_buffers, "built.rpe", false);
   ranged = ranged_engine();
   OK(rp_cache_create(0, &kernels));
   return use_a_context(); // It fills the cache.
@@ -266,9 +301,10 @@ static int set_up(void **unused) {
 int main(int argc, char **argv) {
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   const struct CMUnitTest tests[] = {
-      JOB(run_a_plan),    JOB(run_an_executor), JOB(use_a_plan),           JOB(use_a_loop),
-      JOB(use_a_context), JOB(time_the_steps),  JOB(seal_direct_launches), JOB(seal_a_loop),
-      JOB(open_a_device), JOB(join_a_capture),  JOB(seal_a_plugin),
+      JOB(run_a_plan),          JOB(run_an_executor), JOB(use_a_plan),           JOB(use_a_loop),
+      JOB(use_a_context),       JOB(time_the_steps),  JOB(seal_direct_launches), JOB(seal_a_loop),
+      JOB(open_a_device),       JOB(join_a_capture),  JOB(seal_a_plugin),        JOB(try_a_plugin),
+      JOB(seal_a_known_answer),
   };
   return cmocka_run_group_tests(tests, set_up, NULL);
 }

@@ -12,7 +12,7 @@ target_link_libraries(stand_in PRIVATE runtime_dependencies emulator)
 # An RPATH, unlike a RUNPATH, wins over a real driver on LD_LIBRARY_PATH.
 target_link_options(stand_in INTERFACE LINKER:--disable-new-dtags)
 target_link_libraries(runtime_driver_test PRIVATE stand_in)
-foreach(test runtime_capture_test runtime_stream_plugin_test)
+foreach(test runtime_capture_test runtime_stream_plugin_test runtime_trial_test)
   target_compile_definitions(${test} PRIVATE EMULATOR="${PROJECT_BINARY_DIR}/tests/cuda/emulator")
   add_dependencies(${test} stand_in emulator_nvrtc)
 endforeach()

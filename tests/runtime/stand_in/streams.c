@@ -163,8 +163,7 @@ STAND_IN(cuLaunchHostFunc, CUstream stream, CUhostFn function, void *data) {
   return CUDA_SUCCESS;
 }
 
-// Only tests call these three, so they are not in the runtime's table. No memory is behind the last
-// two.
+// Only tests call these five, so they are not in the runtime's table. The last four only add nodes.
 RP_API CUresult cuCtxSynchronize(void) {
   LOCKED;
   return open_captures ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : flush();
@@ -181,6 +180,20 @@ RP_API CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream) {
   LOCKED;
   REQUIRE(dptr);
   capture_node(hStream, CU_GRAPH_NODE_TYPE_MEM_FREE, NULL);
+  return CUDA_SUCCESS;
+}
+
+RP_API CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N,
+                                CUstream hStream) {
+  LOCKED;
+  REQUIRE(dstDevice && !uc && N && capture_node(hStream, CU_GRAPH_NODE_TYPE_MEMSET, NULL));
+  return CUDA_SUCCESS;
+}
+
+RP_API CUresult cuEventRecordWithFlags(CUevent hEvent, CUstream hStream, unsigned flags) {
+  LOCKED;
+  REQUIRE(hEvent && flags == CU_EVENT_RECORD_EXTERNAL);
+  REQUIRE(capture_node(hStream, CU_GRAPH_NODE_TYPE_EVENT_RECORD, NULL));
   return CUDA_SUCCESS;
 }
 

@@ -47,6 +47,7 @@ static rp_emitter *draft(rp_graph *g, const rp_build_job *job, const rp_code_gen
   g->routines = pipeline.generator->routines;
   g->target = job->target;
   g->cheap_steps = pipeline.generator->cheap_steps;
+  g->byte_products = pipeline.generator->byte_products;
   if (!job->hooks->choose) // The tuner gives twins different kernels.
     g->twins = rp_arena_copy(arena, &(rp_table){.arena = arena}, 1, sizeof(rp_table));
   rp_emit_progress(e, "lowering", 0, 0);

@@ -51,11 +51,17 @@ static rp_engine *engine_of_all_kernels(void) {
   OP("GatherElements", RP_NAMES("placed", "places"), RP_NAMES("taken"),
      RP_SETTINGS(RP_SET_INT("axis", 2)));
   OP("Softmax", RP_NAMES("taken"), RP_NAMES("last"), NULL);
+  OK(rp_builder_constant(b, &TENSOR("codes", RP_U8, zeros, 16, 16)));
+  OK(rp_builder_constant(b, &(rp_tensor){"step", RP_F32, .data = &(float){0.5F}}));
+  OP("QuantizeLinear", RP_NAMES("q", "step"), RP_NAMES("bytes"), NULL);
+  OP("MatMulInteger", RP_NAMES("bytes", "codes"), RP_NAMES("sums"), NULL);
+  OP("DequantizeLinear", RP_NAMES("bytes", "step"), RP_NAMES("rounded"), NULL);
   rp_model *body = counting_body();
   OK(rp_builder_constant(b, &(rp_tensor){"many", RP_I64, .data = &(int64_t){2000}}));
   OP("Loop", RP_NAMES("many", ""), RP_NAMES("passes"),
      RP_SETTINGS({"body", RP_SETTING_GRAPH, body, 1}));
-  for (const char *const *name = RP_NAMES("passes", "map", "mixed", "top", "kept", "set", "last");
+  for (const char *const *name =
+           RP_NAMES("passes", "map", "mixed", "top", "kept", "set", "last", "sums", "rounded");
        *name; name++)
     OK(rp_builder_output(b, *name));
   rp_engine *engine = engine_from(b, NULL);

@@ -104,6 +104,9 @@ typedef struct rp_graph_port {
   bool clock;     // One of the two ends, input first, of the state behind rp_clock.
 } rp_graph_port;
 
+// So many products of two differences of bytes stay within 32 bits.
+enum { RP_DEEPEST_BYTE_SUM = 33025 };
+
 struct rp_graph {
   rp_arena *arena;
   const rp_origin *origin;      // What new nodes and checks are credited to.
@@ -121,6 +124,7 @@ struct rp_graph {
   bool whole_windows; // See rp_window_dim: a state that grows needs them all whole.
   bool wants_sample;  // The trace has failed for lack of an input's value.
   bool cheap_steps;   // Whether the target would rather take more steps than do more work.
+  bool byte_products; // Whether it multiplies bytes by constant bytes quickly, as integers.
 };
 
 rp_graph *rp_graph_create(rp_arena *arena);

@@ -117,7 +117,7 @@ typedef struct rp_code_generator {
   // each kind that it takes besides the two of control flow.
   void (*routine)(rp_emitter *e, const rp_routine *routine, rp_draft *step);
   unsigned routines;
-  bool cheap_steps; // See rp_graph.
+  bool cheap_steps, byte_products; // See rp_graph.
 } rp_code_generator;
 
 extern const rp_code_generator rp_cpu_generator, rp_cuda_generator;

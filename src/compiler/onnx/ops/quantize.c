@@ -1,5 +1,6 @@
 // The quantised ops. Their integer products run as fp32 contractions, on the tuned kernels: fp32
-// holds every partial sum exactly as long as few enough terms go into it.
+// holds every partial sum exactly as long as few enough terms go into it. A target with
+// products of bytes gets a deep one whole, in integers.
 #include "compiler/graph/algorithms/lines.h"
 #include "compiler/onnx/codes.h"
 #include "compiler/onnx/layers.h"
@@ -133,6 +134,17 @@ static rp_value *accumulated(rp_graph *g, rp_value *sum, rp_value *part) {
              : part;
 }
 
+// In one map, whose form no pass changes.
+static rp_value *as_integers(rp_graph *g, const rp_value *centred) {
+  return rp_map(g, RP_I32, &centred->shape, centred->node->stores.items->expr);
+}
+
+static bool stays_whole(rp_call *c, const rp_value *a, const rp_value *b, int64_t terms) {
+  const rp_value *zero = rp_input_optional(c, 2);
+  return c->g->byte_products && terms > EXACT_TERMS && terms <= RP_DEEPEST_BYTE_SUM &&
+         !a->constant && b->constant && (!zero || rp_shape_elements(&zero->shape) == 1);
+}
+
 static void matmul_integer(rp_call *c) {
   rp_graph *g = c->g;
   rp_value *a = centred(c, 0, 2, -2), *b = centred(c, 1, 3, -1), *sum = NULL;
@@ -140,6 +152,7 @@ static void matmul_integer(rp_call *c) {
       b_axis = rp_axis(g, b->shape.rank > 1 ? -2 : -1, b->shape.rank);
   int64_t depth = rp_fixed_dim(g, a, a_axis), each = EXACT_TERMS / 64 * 64;
   rp_dim_agree(g, rp_fixed(depth), rp_fixed(rp_fixed_dim(g, b, b_axis)));
+  if (stays_whole(c, a, b, depth)) a = as_integers(g, a), b = as_integers(g, b), each = depth;
   for (int64_t first = 0; !sum || first < depth; first += each) {
     int64_t length = rp_min(each, depth - first);
     rp_value *left = rp_slice(g, a, a_axis, first, length);
@@ -152,10 +165,12 @@ static void conv_integer(rp_call *c) {
   rp_graph *g = c->g;
   rp_value *x = centred(c, 0, 2, 1), *weights = centred(c, 1, 3, 0), *sum = NULL;
   rp_window w = rp_window_of(c, x, weights);
-  int64_t depth = rp_fixed_dim(g, weights, 1), each = EXACT_TERMS;
-  for (int d = 0; d < w.rank; d++) each /= w.kernel[d];
-  if (!each) x = rp_convert(g, x, RP_I32), weights = rp_convert(g, weights, RP_I32), each = depth;
+  int64_t depth = rp_fixed_dim(g, weights, 1), taps = 1;
+  for (int d = 0; d < w.rank; d++) taps *= w.kernel[d];
+  int64_t each = EXACT_TERMS / taps;
   if (each > 8) each -= each % 8;
+  if (!each || stays_whole(c, x, weights, taps * depth))
+    x = as_integers(g, x), weights = as_integers(g, weights), each = depth;
   for (int64_t first = 0; !sum || first < depth; first += each)
     sum = accumulated(g, sum,
                       rp_convolve(g, x, weights, &w, rp_attr_int(c, "group", 1), first,

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "compiler/targets/cpu/quantized.h"
+
 typedef enum { ONCE, OUTER, INNER } level;
 
 typedef struct {
@@ -117,6 +119,20 @@ static bool is_affine(rp_expr e) {
   return true;
 }
 
+// What a loop computed is gone when it ends.
+static const uint32_t *recall(assembler *a, const uint32_t key[2]) {
+  const uint32_t *known = rp_table_get(&a->known, key, 2 * sizeof *key);
+  return known && (a->code.items[*known].level != INNER ||
+                   a->code.items[*known].section >= a->section)
+             ? known
+             : NULL;
+}
+
+static uint32_t remember(assembler *a, const uint32_t key[2], uint32_t at) {
+  rp_table_put(&a->known, key, 2 * sizeof *key, rp_arena_copy(a->g->arena, &at, 1, sizeof at));
+  return at;
+}
+
 static uint32_t shaped(assembler *a, rp_expr e, unsigned shape);
 static uint32_t lanes_of(assembler *a, rp_expr e) { return shaped(a, e, shape_of(a, e)); }
 
@@ -154,6 +170,7 @@ static rp_dtype stored_type(const rp_value *value) {
   return value->type == RP_BOOL ? RP_U8 : value->type;
 }
 
+// Gives the elements as they are stored.
 static uint32_t fetch(assembler *a, rp_expr e, unsigned shape) {
   rp_cpu_instruction in = make(RP_CPU_LOAD, stored_type(e->value), shape, RP_NONE, RP_NONE);
   in.memory = rp_draft_use(a->step, e->value, RP_ACCESS_READ);
@@ -168,7 +185,7 @@ static uint32_t fetch(assembler *a, rp_expr e, unsigned shape) {
     in.args[0] = shaped(a, rest, shape);
     in.args[1] = shaped(a, e->args[1], shape);
   }
-  return convert(a, add(a, in, level_of(a, e->vars)), e->type);
+  return add(a, in, level_of(a, e->vars));
 }
 
 static uint32_t operate(assembler *a, unsigned op, rp_dtype type, unsigned shape,
@@ -182,7 +199,41 @@ static uint32_t operate(assembler *a, unsigned op, rp_dtype type, unsigned shape
   return add(a, in, ONCE);
 }
 
+static uint32_t rescale(assembler *a, rp_cpu_instruction in, rp_expr scale, rp_expr zero) {
+  for (int i = 1; i < 3; i++) {
+    rp_expr e = i == 1 ? scale : zero;
+    bool splat = in.shape && !shape_of(a, e);
+    in.args[i] = shaped(a, e, splat ? RP_CPU_SPLAT : in.shape);
+    in.splats |= (uint8_t)(splat << i);
+  }
+  return add(a, in, ONCE);
+}
+
+// The integer `e` as bytes of `type`, if a quantiser or a fetch gives just those. Else RP_NONE.
+static uint32_t bytes_of(assembler *a, rp_expr e, rp_dtype type, unsigned shape) {
+  rp_cpu_quantizer q;
+  if (shape != shape_of(a, e)) return RP_NONE;
+  if (e->op == RP_OP_FETCH && e->value->type == type) return fetch(a, e, shape);
+  if (!rp_cpu_match_quantizer(a->g, e, type, &q)) return RP_NONE;
+  uint32_t key[] = {e->id, RP_CPU_SPLAT + 1 + type};
+  const uint32_t *known = recall(a, key);
+  if (known) return *known;
+  rp_cpu_instruction in = make(RP_CPU_QUANTIZE, type, shape, shaped(a, q.x, shape), RP_NONE);
+  in.immediate = rp_draft_site(a->step, q.check);
+  return remember(a, key, rescale(a, in, q.scale, q.zero));
+}
+
+static rp_dtype byte_type(rp_expr e) { return e->lo < 0 ? RP_I8 : RP_U8; }
+
 static uint32_t compute(assembler *a, rp_expr e, unsigned shape) {
+  rp_cpu_codes codes;
+  uint32_t bytes;
+  if (e->type == RP_F32 && rp_cpu_match_codes(a->g, e, &codes) &&
+      (bytes = bytes_of(a, codes.code, byte_type(codes.code), shape)) != RP_NONE)
+    return rescale(a, make(RP_CPU_DEQUANTIZE, RP_F32, shape, bytes, RP_NONE), codes.scale,
+                   codes.zero);
+  if (e->op == RP_OP_NARROW && (bytes = bytes_of(a, e, byte_type(e), shape)) != RP_NONE)
+    return convert(a, bytes, e->type);
   rp_cpu_instruction in = make(RP_CPU_INDEX, e->type, shape, RP_NONE, RP_NONE);
   if (is_affine(e)) {
     take_form(a, e, &in);
@@ -194,7 +245,7 @@ static uint32_t compute(assembler *a, rp_expr e, unsigned shape) {
     if (!e->i) return add(a, make(RP_CPU_TAKE, RP_F32, shape, RP_NONE, RP_NONE), OUTER);
     in = make(RP_CPU_LARGEST, RP_F32, shape & RP_CPU_Y, RP_NONE, RP_NONE);
     return add(a, make(RP_CPU_SPREAD, RP_F32, shape, add(a, in, OUTER), RP_NONE), OUTER);
-  case RP_OP_FETCH: return fetch(a, e, shape);
+  case RP_OP_FETCH: return convert(a, fetch(a, e, shape), e->type);
   case RP_OP_CHECK:
     in.op = RP_CPU_CHECK;
     in.args[0] = shaped(a, e->args[0], shape);
@@ -216,11 +267,8 @@ static uint32_t compute(assembler *a, rp_expr e, unsigned shape) {
 static uint32_t shaped(assembler *a, rp_expr e, unsigned shape) {
   if (e->op == RP_OP_CONST && shape == RP_CPU_POINT) shape = RP_CPU_SPLAT;
   uint32_t key[] = {e->id, shape}, at;
-  const uint32_t *known = rp_table_get(&a->known, key, sizeof key);
-  // What a loop computed is gone when it ends.
-  if (known &&
-      (a->code.items[*known].level != INNER || a->code.items[*known].section >= a->section))
-    return *known;
+  const uint32_t *known = recall(a, key);
+  if (known) return *known;
   if (e->op == RP_OP_CONST) {
     at = fill(a, e, shape, ONCE);
   } else if (shape == shape_of(a, e)) {
@@ -229,8 +277,7 @@ static uint32_t shaped(assembler *a, rp_expr e, unsigned shape) {
     uint32_t own = lanes_of(a, e);
     at = add(a, make(RP_CPU_SPREAD, e->type, shape, own, RP_NONE), ONCE);
   }
-  rp_table_put(&a->known, key, sizeof key, rp_arena_copy(a->g->arena, &at, 1, sizeof at));
-  return at;
+  return remember(a, key, at);
 }
 
 static void open_loop(assembler *a) {
@@ -261,11 +308,12 @@ static void add_store(assembler *a, const rp_cpu_store *store) {
     add(a, make(RP_CPU_GIVE, RP_F32, a->full, shaped(a, e, a->full), RP_NONE), OUTER);
     return;
   }
-  if (e->op == RP_OP_NARROW && e->i == store->value->type) e = e->args[0];
   unsigned shape = shape_of(a, store->offset) | a->kept;
   rp_dtype type = stored_type(store->value);
-  rp_cpu_instruction in =
-      make(RP_CPU_STORE, type, shape, RP_NONE, convert(a, shaped(a, e, shape), type));
+  uint32_t lanes = e->type == RP_I64 ? bytes_of(a, e, type, shape) : RP_NONE;
+  if (e->op == RP_OP_NARROW && e->i == store->value->type) e = e->args[0];
+  if (lanes == RP_NONE) lanes = convert(a, shaped(a, e, shape), type);
+  rp_cpu_instruction in = make(RP_CPU_STORE, type, shape, RP_NONE, lanes);
   in.memory = rp_draft_use(a->step, store->value, RP_ACCESS_WRITE);
   rp_expr rest = take_form(a, store->offset, &in);
   bool scatters = shape_of(a, rest) & RP_CPU_X;

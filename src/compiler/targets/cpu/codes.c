@@ -5,40 +5,6 @@
 
 enum { LEAST_GROUP = 16, LARGEST_GROUP = 256 };
 
-// What a load of a constant gives, through the maps that make it.
-static rp_expr source_of(rp_graph *g, rp_expr e) {
-  while (e && e->op == RP_OP_LOAD && e->value->type == RP_F32 && e->value->constant &&
-         e->value->node && e->value->node->kind == RP_KIND_MAP)
-    e = rp_inline_load(g, e, e->value->node->stores.items->expr);
-  return e;
-}
-
-static bool match_difference(rp_graph *g, rp_expr e, rp_cpu_codes *c) {
-  c->zero = rp_number(g, RP_F32, 0);
-  if (e->op == RP_OP_SUB)
-    c->zero = e->args[1], e = e->args[0];
-  else if (e->op == RP_OP_ADD && e->args[1]->op == RP_OP_CONST)
-    c->zero = rp_unary(g, RP_OP_NEG, e->args[1]), e = e->args[0];
-  if (e->op != RP_OP_CAST || e->args[0]->type != RP_I64) return false;
-  rp_expr code = e->args[0];
-  if (code->lo < INT8_MIN || code->hi > (code->lo < 0 ? INT8_MAX : UINT8_MAX)) return false;
-  int64_t least = rp_min(code->lo, 0);
-  c->code = rp_with(g, RP_OP_SUB, code, least);
-  c->zero = rp_with(g, RP_OP_SUB, c->zero, least);
-  c->bits = code->hi - least < 16 ? 4 : 8;
-  return true;
-}
-
-static bool match_weight(rp_graph *g, rp_expr e, rp_cpu_codes *c) {
-  c->scale = rp_number(g, RP_F32, 1);
-  if (e->op != RP_OP_MUL) return match_difference(g, e, c);
-  for (int side = 0; side < 2; side++) {
-    c->scale = e->args[!side];
-    if (match_difference(g, e->args[side], c)) return true;
-  }
-  return false;
-}
-
 static rp_expr at_step(rp_graph *g, rp_expr e, int k, rp_expr step) {
   rp_expr with[RP_MAX_VARS] = {0};
   with[k] = step;
@@ -55,10 +21,13 @@ static bool is_grouped(const rp_cpu_matrix *m, rp_expr e, int k, int64_t group) 
 }
 
 bool rp_cpu_find_codes(const rp_cpu_matrix *m, rp_expr b, int k, rp_cpu_codes *c) {
-  rp_expr weight = source_of(m->graph, b);
+  rp_expr weight = rp_cpu_source_of(m->graph, b);
   int64_t depth = m->loops.extents[k];
-  if (!weight || weight->traits != RP_HAS_LOAD || depth % 2 || !match_weight(m->graph, weight, c))
+  if (!weight || weight->traits != RP_HAS_LOAD || depth % 2 ||
+      !rp_cpu_match_codes(m->graph, weight, c))
     return false;
+  rp_cpu_unsign_codes(m->graph, c);
+  c->bits = c->code->hi < 16 ? 4 : 8;
   c->k = k, c->group = depth;
   if (!((c->zero->vars | c->scale->vars) & rp_cpu_bit(k))) return true;
   for (c->group = LARGEST_GROUP; c->group >= LEAST_GROUP; c->group /= 2)

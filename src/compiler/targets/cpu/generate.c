@@ -47,6 +47,7 @@ static void cut_fold(rp_emitter *e, rp_node *node) {
 }
 
 static void generate(rp_emitter *e) {
+  rp_cpu_use_bytes(e->graph);
   rp_pieces pieces = rp_cut_graph(e->graph, RP_CUT_FINE);
   RP_EACH (at, pieces) {
     rp_node *node = *at;
@@ -66,4 +67,5 @@ const rp_code_generator rp_cpu_generator = {.takes_attention = rp_cpu_takes_atte
                                             .routines =
                                                 1U << RP_ROUTINE_SORT | 1U << RP_ROUTINE_SUPPRESS |
                                                 1U << RP_ROUTINE_PLACE | 1U << RP_ROUTINE_COMPACT,
-                                            .cheap_steps = true};
+                                            .cheap_steps = true,
+                                            .byte_products = true};

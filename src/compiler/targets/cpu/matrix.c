@@ -150,6 +150,25 @@ rp_cpu_packed rp_cpu_pack(const rp_cpu_matrix *m, rp_expr b, rp_expr scale,
   return packed;
 }
 
+rp_cpu_packed rp_cpu_prepare_columns(const rp_cpu_matrix *m, rp_expr e) {
+  int64_t dims[RP_CPU_TUNED_LOOPS] = {1, 1, 1, 1, 1, rp_cpu_group_size(m, &m->cols)};
+  for (int i = 0; i < m->batch.count; i++)
+    if (e->vars & rp_cpu_bit(i)) dims[i] = m->loops.extents[m->batch.vars[i]];
+  rp_shape shape = rp_shape_of(RP_CPU_TUNED_LOOPS, dims);
+  if (e->type == RP_I64) e = rp_unary(m->graph, RP_OP_BITS, e);
+  rp_cpu_packed packed = {.value = rp_cpu_prepare(m, &shape, RP_CPU_COL_LOOP, e)};
+  for (int i = 0; i < RP_CPU_BATCH_LOOPS; i++)
+    packed.view.strides[i] = dims[i] > 1 ? rp_value_stride(packed.value, i) : 0;
+  return packed;
+}
+
+bool rp_cpu_columns_within(const rp_cpu_matrix *m, rp_cpu_packed columns, int64_t limit) {
+  const int32_t *words = rp_value_data(m->graph, columns.value);
+  for (int64_t i = rp_shape_elements(&columns.value->shape); i--;)
+    if (words[i] < -limit || words[i] > limit) return false;
+  return true;
+}
+
 rp_cpu_view rp_cpu_use(rp_draft *step, rp_cpu_packed packed, rp_access access) {
   packed.view.memory = packed.value ? rp_draft_use(step, packed.value, access) : RP_NONE;
   return packed.view;

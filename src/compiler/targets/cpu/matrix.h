@@ -4,6 +4,7 @@
 #define RP_TARGETS_CPU_MATRIX_H
 
 #include "compiler/targets/cpu/assemble.h"
+#include "compiler/targets/cpu/quantized.h"
 
 // Variables, outermost first, that count together as one.
 typedef struct rp_cpu_group {
@@ -16,6 +17,7 @@ typedef struct rp_cpu_matrix {
   const rp_node *node;
   rp_cpu_loops loops; // The folds' terms still have loads, so that they can be packed.
   rp_cpu_group batch, rows, cols;
+  rp_expr a_zero, b_zero; // Of a product of bytes. Else NULL.
 } rp_cpu_matrix;
 
 // The tuned kernels. Each drafts its steps, or drafts nothing and gives false.
@@ -58,26 +60,36 @@ typedef struct rp_cpu_packed {
 // the variables of the sum. `scale` may be NULL. The view counts in floats, even of bytes.
 rp_cpu_packed rp_cpu_pack(const rp_cpu_matrix *m, rp_expr b, rp_expr scale,
                           const rp_cpu_group *steps);
+// Prepares a value with an element for each column, from `e` in an epilogue's variables. An integer
+// keeps its low 32 bits.
+rp_cpu_packed rp_cpu_prepare_columns(const rp_cpu_matrix *m, rp_expr e);
+// Whether every element of such a constant of integers is at most `limit` in size.
+bool rp_cpu_columns_within(const rp_cpu_matrix *m, rp_cpu_packed columns, int64_t limit);
 rp_cpu_view rp_cpu_use(rp_draft *step, rp_cpu_packed packed, rp_access access);
 
-// A constant right operand that is (code - zero) * scale, summed over the variable `k`. The last
-// two change only every `group` steps.
-typedef struct rp_cpu_codes {
-  rp_expr code, zero, scale;
-  int k;
-  int64_t bits, group;
-} rp_cpu_codes;
-
+// Whether a right operand is constant codes that can stay so, when summed over the variable `k`.
 bool rp_cpu_find_codes(const rp_cpu_matrix *m, rp_expr b, int k, rp_cpu_codes *codes);
 // Packs them for a product.
 void rp_cpu_use_codes(const rp_cpu_matrix *m, const rp_cpu_codes *codes, rp_draft *step,
                       rp_cpu_product *product);
+
+// Whether the term is a product of bytes less their zero points. If so, it sets those in `m`, and
+// gives the load of the unsigned bytes and the signed weights.
+bool rp_cpu_match_bytes(rp_cpu_matrix *m, rp_expr term, rp_expr *a, rp_expr *b);
+// Packs the weights of such a product, whose sum has these taps and runs. It may draft steps.
+typedef struct rp_cpu_quads {
+  rp_cpu_packed b, totals, zeros;
+  rp_value *zero;
+} rp_cpu_quads;
+rp_cpu_quads rp_cpu_pack_quads(const rp_cpu_matrix *m, rp_expr b, const rp_cpu_group *taps,
+                               const rp_cpu_group *run);
 
 // The stores of a matrix, as the part that a kernel's ending does and the rest.
 typedef struct rp_cpu_stores {
   rp_cpu_result result; // Without its views.
   rp_expr scale;        // What the right operand must be multiplied by.
   rp_cpu_packed bias, residual, out;
+  rp_cpu_packed offsets, scales; // Of a product of bytes.
   rp_cpu_loops rest;
   int64_t strips; // That the epilogue takes at a time. It starts at 1.
 } rp_cpu_stores;

@@ -33,7 +33,7 @@ static bool is_depthwise(const rp_cpu_matrix *m, rp_expr a) {
 
 static walk walk_of(const rp_cpu_matrix *m, rp_expr a, bool depthwise) {
   rp_graph *g = m->graph;
-  if (a->op != RP_OP_LOAD || a->value->type != RP_F32 ||
+  if (a->op != RP_OP_LOAD || a->value->type != (m->a_zero ? RP_U8 : RP_F32) ||
       rp_shape_elements(&a->value->shape) > INT32_MAX)
     return (walk){0};
   walk w = {a->value, rp_value_offset(g, a->value, a->args), .gate = rp_load_gate(g, a)};
@@ -46,6 +46,7 @@ static walk walk_of(const rp_cpu_matrix *m, rp_expr a, bool depthwise) {
   for (int v = 0; v < RP_MAX_VARS && !depthwise; v++)
     if (inner & ~run & rp_cpu_bit(v) && has_stride(&w, v, &stride) && stride == length)
       run |= rp_cpu_bit(v), length *= m->loops.extents[v], v = -1;
+  if (m->a_zero && length < 4) return (walk){0};
   w.run = rp_cpu_group_of(run, w.offset);
   w.taps = rp_cpu_group_of(inner & ~run, w.offset);
   return w;
@@ -66,6 +67,13 @@ static int best_minor(const rp_cpu_matrix *m, rp_expr load, uint64_t vars) {
   return minor;
 }
 
+// A value that holds `e`, an element of the left operand. Bytes are padded with their zero point.
+static rp_value *copy_of(const rp_cpu_matrix *m, const rp_shape *shape, rp_expr e) {
+  rp_graph *g = m->graph;
+  if (m->a_zero) e = rp_select(g, rp_load_gate(g, e), e, m->a_zero);
+  return rp_map_beside(g, m->node, m->a_zero ? RP_U8 : RP_F32, shape, e);
+}
+
 // A load like `a` from a copy that has the padding in it, and channels last. NULL if that would be
 // much larger. The copy is not drafted yet.
 static rp_expr padded_copy(const rp_cpu_matrix *m, rp_expr a, bool depthwise) {
@@ -81,7 +89,7 @@ static rp_expr padded_copy(const rp_cpu_matrix *m, rp_expr a, bool depthwise) {
     to[d] = rp_with(g, RP_OP_SUB, index, index->lo);
   }
   if (rp_shape_elements(&shape) / 4 > rp_shape_elements(&a->value->shape) + 1024) return NULL;
-  rp_value *copy = rp_map_beside(g, m->node, RP_F32, &shape, rp_load(g, a->value, from));
+  rp_value *copy = copy_of(m, &shape, rp_load(g, a->value, from));
   if (!copy->constant)
     copy->minor = best_minor(m, a, depthwise ? rp_cpu_group_vars(&m->cols) : m->loops.inner);
   return rp_load(g, copy, to);
@@ -103,7 +111,7 @@ static rp_expr dense_copy(const rp_cpu_matrix *m, rp_expr a) {
       shape.dims[shape.rank++] = rp_fixed(m->loops.extents[*v]);
     }
   if (rp_shape_elements(&shape) > 1 << 26) return NULL;
-  return rp_load(g, rp_map_beside(g, m->node, RP_F32, &shape, rp_substitute(g, a, with)), index);
+  return rp_load(g, copy_of(m, &shape, rp_substitute(g, a, with)), index);
 }
 
 // Sets `*a` to the form of the operand that is best walked, and drafts the copy if it is one.
@@ -186,13 +194,18 @@ static rp_value *make_table(const rp_cpu_matrix *m, const walk *w, rp_cpu_produc
 }
 
 static void choose_blocks(const rp_cpu_matrix *m, const walk *w, rp_cpu_product *p) {
-  bool cached = p->depthwise || p->taps * p->run * p->result.cols <= CACHED_WEIGHTS;
-  int64_t depth = p->taps * p->run, strips = rp_ceil_div(p->result.cols, p->result.width);
+  int64_t depth = p->taps * p->run / (m->a_zero ? 4 : 1);
+  int64_t strips = rp_ceil_div(p->result.cols, p->result.width);
+  bool cached = p->depthwise || depth * p->result.cols <= CACHED_WEIGHTS;
   int64_t rows = rp_max(SMALL_BLOCK / (p->depthwise ? p->result.cols : depth), FEW_ROWS);
   p->block_rows = p->line > 1
                       ? p->line * rp_min(rp_max(rows / p->line, 1), p->result.rows / p->line)
                       : rp_cpu_piece(p->result.rows, cached ? rp_min(rows, MANY_ROWS) : MANY_ROWS,
                                      ROW_MULTIPLE);
+  if (m->a_zero) {
+    p->block_strips = 1, p->block_taps = p->taps, p->block_run = p->run;
+    return;
+  }
   // One or two rows are so little work that the strips must share the cost of a block.
   bool wide = p->depthwise || p->result.rows <= 2;
   p->block_strips = wide && !p->bits ? rp_min(strips, WIDEST_BLOCK / p->result.width) : 1;
@@ -236,33 +249,53 @@ static bool orient(rp_cpu_matrix *m, rp_expr *a, rp_expr *b) {
   return cols && rp_cpu_matrix_group(m, *a, rows, cols);
 }
 
+static void add_byte_product(rp_cpu_code *code, const rp_cpu_product *p,
+                             const rp_cpu_quads *weights, const rp_cpu_stores *stores) {
+  rp_cpu_byte_product bytes = {.product = *p};
+  bytes.product.zeros = rp_cpu_use(code->step, weights->zeros, RP_ACCESS_READ);
+  bytes.product.scales = rp_cpu_use(code->step, stores->scales, RP_ACCESS_READ);
+  bytes.totals = rp_cpu_use(code->step, weights->totals, RP_ACCESS_READ);
+  bytes.offsets = rp_cpu_use(code->step, stores->offsets, RP_ACCESS_READ);
+  bytes.zero = rp_draft_use(code->step, weights->zero, RP_ACCESS_READ);
+  rp_cpu_code_add(code, &bytes, sizeof bytes);
+}
+
 // Without `b`, a max pool.
 static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b, bool depthwise) {
   rp_cpu_codes codes;
-  bool coded = !depthwise && !w->taps.count && w->run.count == 1 &&
+  bool coded = !m->a_zero && !depthwise && !w->taps.count && w->run.count == 1 &&
                rp_cpu_group_size(m, &w->run) * rp_cpu_group_size(m, &m->cols) > CACHED_WEIGHTS &&
                rp_cpu_find_codes(m, b, w->run.vars[0], &codes);
-  rp_cpu_stores stores = rp_cpu_stores_of(m, b && !coded);
+  rp_cpu_stores stores = rp_cpu_stores_of(m, b && !coded && !m->a_zero);
   rp_cpu_group steps = w->taps;
   for (int i = 0; i < w->run.count; i++) steps.vars[steps.count++] = w->run.vars[i];
-  rp_cpu_packed packed = b && !coded ? rp_cpu_pack(m, b, stores.scale, &steps) : (rp_cpu_packed){0};
-  rp_cpu_code code = rp_cpu_code_start(rp_emit_step(m->emitter, m->node), RP_CPU_PRODUCT);
+  rp_cpu_quads weights = {0};
+  if (m->a_zero)
+    weights = rp_cpu_pack_quads(m, b, &w->taps, &w->run);
+  else if (b && !coded)
+    weights.b = rp_cpu_pack(m, b, stores.scale, &steps);
+  rp_cpu_code code = rp_cpu_code_start(rp_emit_step(m->emitter, m->node),
+                                       m->a_zero ? RP_CPU_BYTE_PRODUCT : RP_CPU_PRODUCT);
   rp_cpu_product p = {.depthwise = depthwise, .window = 1, .stride = 1, .line = 1};
   rp_cpu_matrix tabled = *m;
   int window = depthwise ? find_window(m, a, &w->taps, &p) : -1;
   if (window >= 0) unfold_window(&tabled, a, window, &p, w);
   p.taps = rp_cpu_group_size(m, &w->taps), p.run = rp_cpu_group_size(m, &w->run);
   p.a.memory = rp_draft_use(code.step, w->value, RP_ACCESS_READ);
-  p.b = rp_cpu_use(code.step, packed, RP_ACCESS_READ);
+  p.b = rp_cpu_use(code.step, weights.b, RP_ACCESS_READ);
   if (coded) rp_cpu_use_codes(m, &codes, code.step, &p);
   p.result = rp_cpu_use_stores(code.step, &stores);
   p.table = rp_draft_use(code.step, make_table(&tabled, w, &p), RP_ACCESS_READ);
   choose_blocks(m, w, &p);
   stores.strips = p.block_strips;
-  rp_cpu_code_add(&code, &p, sizeof p);
+  if (m->a_zero)
+    add_byte_product(&code, &p, &weights, &stores);
+  else
+    rp_cpu_code_add(&code, &p, sizeof p);
   rp_cpu_add_epilogue(&code, &stores);
   const char *family = !b            ? "pool"
                        : depthwise   ? "depthwise"
+                       : m->a_zero   ? "bytes"
                        : !coded      ? "product"
                        : p.bits == 4 ? "product4"
                                      : "product8";
@@ -273,9 +306,10 @@ static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b, bool de
 static bool emit_contraction(rp_cpu_matrix *m, rp_expr a, rp_expr b) {
   if (!orient(m, &a, &b)) return false;
   bool depthwise = is_depthwise(m, a);
+  if (depthwise && m->a_zero) return false;
   walk w = choose_walk(m, &a, depthwise);
   if (!w.value) return false;
-  if (depthwise || !rp_cpu_emit_winograd(m, a, b)) draft(m, &w, a, b, depthwise);
+  if (depthwise || m->a_zero || !rp_cpu_emit_winograd(m, a, b)) draft(m, &w, a, b, depthwise);
   return true;
 }
 
@@ -304,8 +338,11 @@ bool rp_cpu_emit_product(rp_emitter *e, const rp_node *node) {
     if (rp_store_is_inner(node, store)) return false;
   rp_cpu_matrix m = rp_cpu_matrix_of(e, node);
   rp_op op = m.loops.folds.items->op;
-  rp_expr term = m.loops.folds.items->term;
-  if (term->type != RP_F32 || term->traits & RP_HAS_CHECK) return false;
+  rp_expr term = m.loops.folds.items->term, a, b;
+  if (term->traits & RP_HAS_CHECK) return false;
+  if (term->type != RP_F32)
+    return node->kind == RP_KIND_CONTRACT && rp_cpu_match_bytes(&m, term, &a, &b) &&
+           emit_contraction(&m, a, b);
   if (node->kind == RP_KIND_CONTRACT && term->op == RP_OP_MUL)
     return emit_contraction(&m, term->args[0], term->args[1]);
   return (op == RP_OP_ADD || op == RP_OP_MAX) && emit_pool(&m, op, term);

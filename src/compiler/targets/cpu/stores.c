@@ -8,7 +8,7 @@ typedef struct {
   const rp_cpu_matrix *m;
   rp_graph *g;
   rp_cpu_stores s;
-  rp_expr sum, bias;
+  rp_expr sum, bias, factor;
 } peeler;
 
 // Whether `e` is the next step. If so, it is recorded in the peeler.
@@ -34,7 +34,7 @@ static bool peel(peeler *p, matcher matches) {
     next.s.rest = rp_cpu_loops_copy(g, &p->s.rest);
     rp_cpu_loops_rewrite(g, &next.s.rest, rp_replace, (rp_expr[]){e, marker});
     if (has_part(g, &next.s.rest, p->sum)) continue;
-    rp_cpu_loops_rewrite(g, &next.s.rest, rp_replace, (rp_expr[]){marker, p->sum});
+    rp_cpu_loops_rewrite(g, &next.s.rest, rp_replace, (rp_expr[]){marker, next.sum});
     *p = next;
     return true;
   }
@@ -100,14 +100,45 @@ static bool rounds(rp_graph *g, const rp_cpu_loops *loops) {
   return false;
 }
 
-static void prepare_bias(peeler *p) {
-  int64_t dims[RP_CPU_TUNED_LOOPS];
-  for (int v = 0; v < RP_CPU_TUNED_LOOPS; v++)
-    dims[v] = v == RP_CPU_COL_LOOP || p->bias->vars & rp_cpu_bit(v) ? p->s.rest.extents[v] : 1;
-  rp_shape shape = rp_shape_of(RP_CPU_TUNED_LOOPS, dims);
-  rp_value *bias = p->s.bias.value = rp_cpu_prepare(p->m, &shape, RP_CPU_COL_LOOP, p->bias);
-  for (int i = 0; i < RP_CPU_BATCH_LOOPS; i++)
-    p->s.bias.view.strides[i] = dims[i] > 1 ? rp_value_stride(bias, i) : 0;
+static rp_expr unwrapped(rp_expr e) {
+  return e->op == RP_OP_NARROW && e->i == RP_I32 ? e->args[0] : e;
+}
+
+static rp_expr unwrap_sum(rp_graph *g, rp_expr e, void *sum) {
+  (void)g;
+  return unwrapped(e) == sum ? sum : e;
+}
+
+// An integer sum that becomes a float, after an offset that cannot make it wrap.
+static bool match_conversion(peeler *p, rp_expr e) {
+  if (e->op != RP_OP_CAST || e->args[0]->type != RP_I64) return false;
+  rp_expr offset = rp_sub(p->g, unwrapped(e->args[0]), p->sum);
+  if (!is_column_constant(offset) || offset->lo < INT32_MIN || offset->hi > INT32_MAX) return false;
+  p->sum = rp_fold_result(p->g, 0, RP_F32);
+  if (rp_is_int(offset, 0)) return true;
+  int64_t depth = rp_node_points(p->m->node, rp_inner_vars(p->m->node));
+  p->s.offsets = rp_cpu_prepare_columns(p->m, offset);
+  return rp_cpu_columns_within(p->m, p->s.offsets, INT32_MAX - depth * UINT8_MAX * UINT8_MAX);
+}
+
+static bool match_factor(peeler *p, rp_expr e) {
+  p->factor = beside_sum(p, e, RP_OP_MUL);
+  return p->factor && !(p->factor->traits & (RP_HAS_FOLD | RP_HAS_CHECK)) &&
+         !(p->factor->vars & rp_cpu_bit(RP_CPU_ROW_LOOP));
+}
+
+// Leaves stores that read a float: the scaled sum or, failing that, its bits.
+static void peel_integers(peeler *p) {
+  rp_graph *g = p->g;
+  rp_expr real = p->sum, sum = p->sum = rp_fold_result(g, 0, RP_I64);
+  rp_cpu_loops_rewrite(g, &p->s.rest, unwrap_sum, (void *)sum);
+  if (peel(p, match_conversion)) {
+    rp_expr factor = peel(p, match_factor) ? p->factor : rp_number(g, RP_F32, 1);
+    p->s.scales = rp_cpu_prepare_columns(p->m, factor);
+    return;
+  }
+  rp_expr bits = rp_narrow(g, rp_unary(g, RP_OP_BITS, p->sum = real), RP_I32);
+  rp_cpu_loops_rewrite(g, &p->s.rest, rp_replace, (rp_expr[]){sum, bits});
 }
 
 rp_cpu_stores rp_cpu_stores_of(const rp_cpu_matrix *m, bool scalable) {
@@ -128,11 +159,12 @@ rp_cpu_stores rp_cpu_stores_of(const rp_cpu_matrix *m, bool scalable) {
             (rp_cpu_store){store->value, rp_cpu_standard(m, store->offset),
                            rp_cpu_standard(m, store->expr)});
 
+  if (m->a_zero) peel_integers(&p);
   bool scales = scalable && !rounds(g, rest);
   while (peel(&p, match_bias) || (scales && peel(&p, match_scale)) || peel(&p, match_residual))
     continue;
   if (peel(&p, match_activation)) r->residual_last = peel(&p, match_residual);
-  if (p.bias) prepare_bias(&p);
+  if (p.bias) p.s.bias = rp_cpu_prepare_columns(m, p.bias);
 
   const rp_cpu_store *only = rest->stores.count == 1 ? rest->stores.items : NULL;
   if (only && only->value && only->expr == p.sum &&

@@ -70,6 +70,10 @@ typedef enum rp_cpu_op {
   RP_CPU_TAKE,    // The sums that a tuned kernel has just computed for this tile.
   RP_CPU_LARGEST, // In attention's result, each row's largest score. Elsewhere zero.
   RP_CPU_GIVE,    // Replaces the sums with args[0].
+  // These take a scale and a zero point, an integer below 2^22, as args[1] and args[2]. The first
+  // gives rint(args[0] / scale) + zero as a saturated byte, and checks that quotient for NaN.
+  RP_CPU_QUANTIZE,
+  RP_CPU_DEQUANTIZE, // (args[0] - zero) * scale, of a byte and with any zero.
   RP_CPU_OP_COUNT
 } rp_cpu_op;
 

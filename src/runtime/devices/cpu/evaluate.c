@@ -160,6 +160,13 @@ static void count_up(const rp_cpu_frame *f, const rp_cpu_instruction *in, uint64
     for (int64_t col = 0; col < a.cols; col++) *to++ = offset_at(&a, row, col);
 }
 
+static void fault(const rp_cpu_frame *f, const rp_cpu_instruction *in) {
+  uint32_t unset = 0, site = f->call->first_site + (uint32_t)in->immediate + 1;
+  if (!__atomic_load_n(f->call->fault, __ATOMIC_RELAXED))
+    __atomic_compare_exchange_n(f->call->fault, &unset, site, false, __ATOMIC_RELAXED,
+                                __ATOMIC_RELAXED);
+}
+
 static void check(const rp_cpu_frame *f, const rp_cpu_instruction *in, char *to, size_t count) {
   const int32_t *ok = (const int32_t *)f->results[in->args[1]];
   size_t size = rp_cpu_lane_size(in->type);
@@ -173,10 +180,7 @@ static void check(const rp_cpu_frame *f, const rp_cpu_instruction *in, char *to,
   for (size_t lane = passed ? whole : 0; lane < count; lane++) {
     if (ok[lane]) continue;
     memset(to + lane * size, 0, size);
-    uint32_t unset = 0, site = f->call->first_site + (uint32_t)in->immediate + 1;
-    if (!__atomic_load_n(f->call->fault, __ATOMIC_RELAXED))
-      __atomic_compare_exchange_n(f->call->fault, &unset, site, false, __ATOMIC_RELAXED,
-                                  __ATOMIC_RELAXED);
+    fault(f, in);
   }
 }
 
@@ -228,15 +232,22 @@ static void execute(rp_cpu_frame *f, uint32_t first, uint32_t end) {
     char *to = f->lanes + in->place;
     int64_t rows = rows_of(f, in->shape), cols = cols_of(f, in->shape);
     results[at] = to;
-    if (in->op <= RP_CPU_CONVERT) {
+    if (in->op <= RP_CPU_CONVERT || in->op >= RP_CPU_QUANTIZE) {
       uint32_t a = in->args[0], b = in->args[1], c = in->args[2];
-      rp_cpu_lanes_fn compute = in->op == RP_CPU_CONVERT ? isa->convert[code[a].type][in->type]
-                                                         : isa->lanes[in->op][code[a].type];
+      size_t count = (size_t)(rows * cols);
       bool stored = at + 1 < end && in[1].op == RP_CPU_STORE && in[1].args[1] == at;
       char *target = stored ? direct_target(f, in + 1, rows * cols) : NULL;
       if (target) results[at++] = to = target;
-      compute(to, results[a], results[b == RP_NONE ? a : b], results[c == RP_NONE ? a : c],
-              (size_t)(rows * cols), in->splats);
+      const char *x = results[a], *y = b == RP_NONE ? x : results[b],
+                 *z = c == RP_NONE ? x : results[c];
+      if (in->op < RP_CPU_CONVERT)
+        isa->lanes[in->op][code[a].type](to, x, y, z, count, in->splats);
+      else if (in->op == RP_CPU_CONVERT)
+        isa->convert[code[a].type][in->type](to, x, y, z, count, in->splats);
+      else if (in->op == RP_CPU_DEQUANTIZE)
+        isa->dequantize(to, x, y, z, count, in->splats, code[a].type);
+      else if (!isa->quantize(to, x, y, z, count, in->splats, in->type))
+        fault(f, in);
       continue;
     }
     switch (in->op) {

@@ -54,6 +54,16 @@ static inline rp_cpu_ending rp_cpu_plain_ending(rp_cpu_rows to) {
   return (rp_cpu_ending){.to = to, .lo = -INFINITY, .hi = INFINITY};
 }
 
+// What a block of bytes has besides. Its steps are quads: a word of the strip is four signed
+// weights, and they meet four unsigned bytes of a run. Each sum starts at start - zero * row's sum,
+// and ends as a float times its scale. The columns' arrays are whole strips long.
+typedef struct rp_cpu_bytes {
+  int64_t last; // Where a run's last quad starts. It may overlap the one before.
+  const int32_t *starts, *row_sums;
+  const int32_t *zeros; // Or NULL.
+  const float *scales;  // Without them, the ending gets the integers' bits.
+} rp_cpu_bytes;
+
 // Some rows of a product, by some strips.
 typedef struct rp_cpu_block {
   const float *const *a; // Row r's run t starts at a[t * a_pitch + r] + a_first.
@@ -66,6 +76,7 @@ typedef struct rp_cpu_block {
   int64_t ahead_bytes;
   bool distant; // The ending's memory is unlikely to be in the cache.
   rp_cpu_ending ending;
+  const rp_cpu_bytes *bytes;
 } rp_cpu_block;
 
 // Has the block fetch the weights that follow its own.
@@ -82,17 +93,27 @@ typedef struct rp_cpu_isa {
   const rp_cpu_reduce_fn (*reduce)[RP_CPU_TYPES]; // [operation][type]
   // The same, but it folds each column, and may write on to the end of the chunk.
   const rp_cpu_reduce_fn (*reduce_down)[RP_CPU_TYPES];
+  // As the instructions of these names, on bytes of `type`. The first gives false if it met NaN.
+  bool (*quantize)(void *to, const void *x, const void *scale, const void *zero, size_t count,
+                   unsigned splats, rp_dtype type);
+  void (*dequantize)(void *to, const void *x, const void *scale, const void *zero, size_t count,
+                     unsigned splats, rp_dtype type);
   // Copies a rectangle of elements of `size` bytes, at any alignment, and touches nothing else.
   void (*move)(void *to, rp_cpu_pitch to_pitch, const void *from, rp_cpu_pitch from_pitch,
                int64_t rows, int64_t cols, size_t size);
 
-  // Sets to[i] to data + first + entries[i], or to `zeros` if the entry is negative or that offset
-  // is past `last`. Gives whether any is `zeros`.
-  bool (*point)(const float **to, const int32_t *entries, int64_t count, const float *data,
-                uint64_t first, uint64_t last, const float *zeros);
+  // Sets to[i] to element first + entries[i] of `data`, or to `zeros` if the entry is negative or
+  // that offset is past `last`. Gives whether any is `zeros`.
+  bool (*point)(const float **to, const int32_t *entries, int64_t count, const void *data,
+                size_t size, uint64_t first, uint64_t last, const float *zeros);
   // Each sum is taken in order, so its bits do not depend on the size of the block.
   void (*multiply)(const rp_cpu_block *block);
-  // The same for a depthwise block. It follows up to RP_CPU_SPARE_RUNS pointers past each tap's.
+  // The same for one strip of bytes, with `byte_shift` taken off each of the left operand's.
+  void (*multiply_bytes)(const rp_cpu_block *block);
+  int32_t byte_shift;
+  int32_t (*sum_bytes)(const void *from, int64_t count);
+  // As `multiply`, for a depthwise block. It follows up to RP_CPU_SPARE_RUNS pointers past each
+  // tap's.
   void (*slide)(const rp_cpu_block *block);
   // Expands so many steps of a strip of codes, all in one group, as rp_cpu_product says.
   void (*expand)(float *to, const uint8_t *codes, int64_t bits, const float *zeros,
@@ -111,6 +132,8 @@ typedef struct rp_cpu_isa {
 } rp_cpu_isa;
 
 extern const rp_cpu_isa rp_cpu_portable, rp_cpu_avx2, rp_cpu_avx512;
+// The same, with dot products of bytes.
+extern const rp_cpu_isa rp_cpu_portable_dot, rp_cpu_avx2_dot, rp_cpu_avx512_dot;
 
 // The instruction sets that this machine can run, best first, and then NULL.
 const rp_cpu_isa *const *rp_cpu_isas(void);

@@ -13,6 +13,9 @@
 #define X86(name) _mm256_##name
 #define X86_ROUND _mm256_round_ps
 #define X86_HALVES __m128i
+#define X86_INTEGERS __m256i
+#define DOT_NAME "vnni"
+#define DOT(sums, a, b) __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b))
 
 #include "runtime/devices/cpu/kernels/all.h"
 

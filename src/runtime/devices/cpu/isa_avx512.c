@@ -14,6 +14,9 @@
 #define X86(name) _mm512_##name
 #define X86_ROUND _mm512_roundscale_ps
 #define X86_HALVES __m256i
+#define X86_INTEGERS __m512i
+#define DOT_NAME "vnni"
+#define DOT(sums, a, b) __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
 
 #include "runtime/devices/cpu/kernels/all.h"
 

@@ -40,6 +40,7 @@ rp_status rp_cpu_kernel_decode(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) {
       [RP_CPU_COMPACTION] = rp_cpu_decode_compaction,
       [RP_CPU_CONTROL] = rp_cpu_decode_control,
       [RP_CPU_PRODUCT] = rp_cpu_decode_product,
+      [RP_CPU_BYTE_PRODUCT] = rp_cpu_decode_product,
       [RP_CPU_WINOGRAD] = rp_cpu_decode_winograd,
       [RP_CPU_ATTENTION] = rp_cpu_decode_attention,
   };

@@ -17,6 +17,7 @@ typedef enum rp_cpu_builtin {
   RP_CPU_PRODUCT,
   RP_CPU_WINOGRAD,
   RP_CPU_ATTENTION,
+  RP_CPU_BYTE_PRODUCT,
   RP_CPU_BUILTIN_COUNT
 } rp_cpu_builtin;
 

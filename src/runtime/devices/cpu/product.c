@@ -1,6 +1,8 @@
 // Products and convolutions. The left operand is never copied: the microkernels read it through a
 // pointer for each row and tap, and padding is a pointer to zeros. A unit is a block of rows by a
 // strip.
+#include <string.h>
+
 #include "runtime/devices/cpu/result.h"
 
 enum {
@@ -12,8 +14,12 @@ enum {
 typedef struct {
   const float **runs; // [tap][the block's rows of the table]
   float *padding, *sums, *weights;
+  int32_t *row_sums;
   char *frame;
+  const rp_cpu_byte_product *bytes; // Or NULL.
 } scratch;
+
+static size_t element_size(const scratch *s) { return s->bytes ? 1 : sizeof(float); }
 
 static int64_t run_length(const rp_cpu_product *p) {
   return p->depthwise ? p->result.cols : p->run;
@@ -32,11 +38,12 @@ static int64_t runs_pitch(const rp_cpu_product *p) {
 
 static scratch carve(const rp_cpu_kernel *kernel, rp_cpu_carver *carver) {
   const rp_cpu_product *p = kernel->parameters;
-  scratch s;
+  scratch s = {.bytes = kernel->builtin == RP_CPU_BYTE_PRODUCT ? kernel->parameters : NULL};
   s.runs = rp_cpu_carve(carver, p->taps * runs_pitch(p), sizeof *s.runs);
   s.padding = rp_cpu_carve(carver, run_length(p), sizeof(float));
   s.sums = rp_cpu_carve(carver, p->block_rows * p->block_strips * p->result.width, sizeof(float));
   s.weights = rp_cpu_carve(carver, p->bits ? p->block_run * p->result.width : 0, sizeof(float));
+  s.row_sums = rp_cpu_carve(carver, s.bytes ? p->block_rows : 0, sizeof *s.row_sums);
   s.frame = rp_cpu_carve(carver, 1, rp_cpu_frame_bytes(&kernel->nests[0]));
   return s;
 }
@@ -45,24 +52,33 @@ static void find_runs(const rp_cpu_product *p, const rp_cpu_cursor *cursor, cons
                       int64_t row, int64_t rows) {
   const rp_cpu_memory *args = cursor->call->args;
   const int32_t *table = (const int32_t *)args[p->table].data;
-  const float *a = (const float *)args[p->a.memory].data;
-  uint64_t last = args[p->a.memory].bytes / sizeof(float) - (uint64_t)run_length(p);
+  size_t size = element_size(s);
+  uint64_t last = (args[p->a.memory].bytes >> __builtin_ctzl(size)) - (uint64_t)run_length(p);
   uint64_t first = (uint64_t)(rp_cpu_cursor_offset(cursor, &p->a) + row / p->period * p->a.pitch);
   int64_t pitch = runs_pitch(p);
   bool padded = false;
   for (int64_t done = 0, at = row % p->period, count; done < rows; done += count, at = 0) {
     count = rp_min(rows - done, p->period - at);
     for (int64_t tap = 0; tap < p->taps; tap++)
-      padded |= cursor->call->isa->point(s->runs + tap * pitch + done, table + tap * p->period + at,
-                                         count, a, first, last, s->padding);
+      padded |=
+          cursor->call->isa->point(s->runs + tap * pitch + done, table + tap * p->period + at,
+                                   count, args[p->a.memory].data, size, first, last, s->padding);
     first += (uint64_t)p->a.pitch;
   }
   for (int64_t tap = 0; tap < p->taps && p->depthwise; tap++)
     for (int i = 0; i < RP_CPU_SPARE_RUNS; i++) s->runs[tap * pitch + rows + i] = s->runs[0];
   float fill = is_pool(p) ? -INFINITY : 0;
-  if (padded)
+  if (padded && s->bytes)
+    memset(s->padding, *args[s->bytes->zero].data, (size_t)p->run);
+  else if (padded)
     cursor->call->isa->move(s->padding, (rp_cpu_pitch){0, 1}, &fill, (rp_cpu_pitch){0}, 1,
                             run_length(p), sizeof fill);
+  for (int64_t i = 0; i < rows && s->bytes && p->zeros.memory != RP_NONE; i++) {
+    uint32_t sum = 0;
+    for (int64_t tap = 0; tap < p->taps; tap++)
+      sum += (uint32_t)cursor->call->isa->sum_bytes(s->runs[tap * pitch + i], p->run);
+    s->row_sums[i] = (int32_t)sum;
+  }
 }
 
 // Few weights stay in the cache after the first block, which leaves the time to fetch the left
@@ -136,6 +152,51 @@ static void multiply_block(const rp_cpu_product *p, rp_cpu_cursor *cursor, const
   rp_cpu_cursor_close(cursor, row, col, rows, cols, sums);
 }
 
+// A strip's part of a view, or NULL. The rest of `to` is zeros.
+static void *take_columns(void *to, const rp_cpu_cursor *cursor, const rp_cpu_view *view,
+                          int64_t col, int64_t cols) {
+  const float *from = rp_cpu_cursor_rows(cursor, view, 0, col).data;
+  if (from && cols == RP_CPU_STRIP) return memcpy(to, from, RP_CPU_STRIP * sizeof *from);
+  memset(to, 0, RP_CPU_STRIP * sizeof *from);
+  return from ? memcpy(to, from, (size_t)cols * sizeof *from) : NULL;
+}
+
+// The sum of (a - x)(b - y) is that of ab, less x times that of b, less y times that of a - x.
+static void multiply_byte_block(const rp_cpu_product *p, rp_cpu_cursor *cursor, const scratch *s,
+                                int64_t row, int64_t rows, int64_t strip, int64_t strips) {
+  (void)strips;
+  const rp_cpu_result *r = &p->result;
+  const rp_cpu_isa *isa = cursor->call->isa;
+  int64_t col = strip * r->width, cols = rp_min(r->width, r->cols - col);
+  _Alignas(64) uint32_t starts[RP_CPU_STRIP], totals[RP_CPU_STRIP], zeros[RP_CPU_STRIP];
+  _Alignas(64) float scales[RP_CPU_STRIP];
+  rp_cpu_bytes bytes = {.last = p->run - 4,
+                        .starts = (const int32_t *)starts,
+                        .row_sums = s->row_sums,
+                        .zeros = take_columns(zeros, cursor, &p->zeros, col, cols),
+                        .scales = take_columns(scales, cursor, &p->scales, col, cols)};
+  take_columns(starts, cursor, &s->bytes->offsets, col, cols);
+  take_columns(totals, cursor, &s->bytes->totals, col, cols);
+  uint32_t zero = *(const uint8_t *)cursor->call->args[s->bytes->zero].data;
+  uint32_t padding = zero * (uint32_t)(p->taps * p->run),
+           shifted = zero - (uint32_t)isa->byte_shift;
+  for (int i = 0; i < RP_CPU_STRIP; i++) starts[i] += padding * zeros[i] - shifted * totals[i];
+  rp_cpu_rows sums = {s->sums, cols};
+  rp_cpu_block block = {.a = s->runs,
+                        .a_pitch = runs_pitch(p),
+                        .b = rp_cpu_cursor_rows(cursor, &p->b, strip, 0).data,
+                        .width = r->width,
+                        .rows = rows,
+                        .cols = cols,
+                        .taps = p->taps,
+                        .run = rp_ceil_div(p->run, 4),
+                        .ending = rp_cpu_cursor_ending(cursor, row, col, sums),
+                        .bytes = &bytes};
+  rp_cpu_look_ahead(&block);
+  isa->multiply_bytes(&block);
+  rp_cpu_cursor_close(cursor, row, col, rows, cols, sums);
+}
+
 static void run(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_t first, int64_t end) {
   const rp_cpu_product *p = kernel->parameters;
   const rp_cpu_result *r = &p->result;
@@ -151,7 +212,8 @@ static void run(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_t fi
       find_runs(p, &cursor, &s, table_rows(p, row), table_rows(p, rows));
     for (int64_t last = rp_min(end, (block + 1) * strips), count; unit < last; unit += count) {
       count = rp_min(p->block_strips, last - unit);
-      multiply_block(p, &cursor, &s, row, rows, unit - block * strips, count);
+      (s.bytes ? multiply_byte_block : multiply_block)(p, &cursor, &s, row, rows,
+                                                       unit - block * strips, count);
     }
   }
 }
@@ -174,8 +236,26 @@ static rp_status verify_weights(const rp_cpu_decoder *decoder, const rp_cpu_prod
   return RP_OK;
 }
 
+static rp_status verify_bytes(const rp_cpu_decoder *decoder, const rp_cpu_byte_product *bytes) {
+  const rp_cpu_product *p = &bytes->product;
+  const rp_cpu_result *r = &p->result;
+  RP_CPU_REQUIRE(!p->depthwise && !p->bits && p->block_strips == 1 && p->run >= 4);
+  RP_CPU_REQUIRE(RP_CPU_VOLUME(p->taps, p->run) > 0);
+  RP_CPU_REQUIRE(bytes->zero < decoder->arg_count && decoder->args[bytes->zero].bytes);
+  RP_CPU_REQUIRE(rp_cpu_view_holds(decoder, r, &p->b, rp_cpu_strips(r),
+                                   RP_CPU_VOLUME(p->taps, rp_ceil_div(p->run, 4), r->width)));
+  const rp_cpu_view *views[] = {&bytes->totals, &bytes->offsets, &p->zeros, &p->scales};
+  for (size_t i = 0; i < RP_COUNT(views); i++)
+    RP_CPU_REQUIRE(views[i]->memory == RP_NONE ||
+                   rp_cpu_view_holds(decoder, r, views[i], 1, r->cols));
+  return RP_OK;
+}
+
 rp_status rp_cpu_decode_product(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) {
-  const rp_cpu_product *p = kernel->parameters = rp_cpu_decoder_take(decoder, 1, sizeof *p);
+  bool bytes = kernel->builtin == RP_CPU_BYTE_PRODUCT;
+  size_t size = bytes ? 1 : sizeof(float);
+  const rp_cpu_product *p = kernel->parameters =
+      rp_cpu_decoder_take(decoder, 1, bytes ? sizeof(rp_cpu_byte_product) : sizeof *p);
   RP_CPU_REQUIRE(p);
   const rp_cpu_result *r = &p->result;
   RP_TRY(rp_cpu_result_decode(decoder, r, p->block_strips,
@@ -185,10 +265,10 @@ rp_status rp_cpu_decode_product(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) 
   int64_t entries = RP_CPU_VOLUME(p->taps, p->period);
   RP_CPU_REQUIRE(entries > 0 && p->table < decoder->arg_count);
   RP_CPU_REQUIRE((uint64_t)entries <= decoder->args[p->table].bytes / sizeof(int32_t));
-  RP_TRY(verify_weights(decoder, p));
+  RP_TRY(bytes ? verify_bytes(decoder, kernel->parameters) : verify_weights(decoder, p));
   RP_CPU_REQUIRE(
-      rp_cpu_view_holds(decoder, r, &p->a, rp_ceil_div(table_rows(p, r->rows), p->period), 1));
-  RP_CPU_REQUIRE((uint64_t)run_length(p) <= decoder->args[p->a.memory].bytes / sizeof(float));
+      rp_cpu_view_fits(decoder, r, &p->a, rp_ceil_div(table_rows(p, r->rows), p->period), 1, size));
+  RP_CPU_REQUIRE((uint64_t)run_length(p) <= decoder->args[p->a.memory].bytes / size);
   RP_CPU_REQUIRE(p->block_rows > 0 && p->block_rows <= RP_CPU_MAX_LANES);
   RP_CPU_REQUIRE(p->block_taps > 0 && p->block_taps <= p->taps);
   RP_CPU_REQUIRE(p->block_run > 0 && p->block_run <= p->run);
@@ -203,6 +283,6 @@ rp_status rp_cpu_decode_product(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) 
   kernel->units = rp_cpu_matrices(r) * kernel->blocks * rp_cpu_strips(r);
   // Reading the weights takes as long as multiplying a few rows by them.
   kernel->cycles = (double)(rp_cpu_matrices(r) * r->cols) * (double)(r->rows + 4) *
-                   (double)(p->taps * p->window * p->run + 16) / 24;
+                   ((double)(p->taps * p->window * p->run) / (bytes ? 4 : 1) + 16) / 24;
   return RP_OK;
 }

@@ -9,8 +9,8 @@ int64_t rp_cpu_volume(const int64_t *sizes, size_t count) {
   return volume > MOST_ELEMENTS ? -1 : volume;
 }
 
-bool rp_cpu_view_holds(const rp_cpu_decoder *decoder, const rp_cpu_result *result,
-                       const rp_cpu_view *view, int64_t rows, int64_t cols) {
+bool rp_cpu_view_fits(const rp_cpu_decoder *decoder, const rp_cpu_result *result,
+                      const rp_cpu_view *view, int64_t rows, int64_t cols, size_t size) {
   if (view->memory >= decoder->arg_count || rows < 1 || cols < 1) return false;
   __int128 lo = view->first, hi = lo + cols;
   for (int i = 0; i <= RP_CPU_BATCH_LOOPS; i++) {
@@ -18,7 +18,7 @@ bool rp_cpu_view_holds(const rp_cpu_decoder *decoder, const rp_cpu_result *resul
                                             : (__int128)view->pitch * (rows - 1);
     *(reach < 0 ? &lo : &hi) += reach;
   }
-  return lo >= 0 && hi <= decoder->args[view->memory].bytes / sizeof(float);
+  return lo >= 0 && hi <= decoder->args[view->memory].bytes / size;
 }
 
 rp_status rp_cpu_result_decode(rp_cpu_decoder *decoder, const rp_cpu_result *r, int64_t strips,

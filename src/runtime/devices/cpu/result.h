@@ -13,9 +13,10 @@ int64_t rp_cpu_volume(const int64_t *sizes, size_t count);
 #define RP_CPU_VOLUME(...)                                                                         \
   rp_cpu_volume((int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
 
-// Whether the view is there, and holds `rows` by `cols` floats for each of the result's batch.
-bool rp_cpu_view_holds(const rp_cpu_decoder *decoder, const rp_cpu_result *result,
-                       const rp_cpu_view *view, int64_t rows, int64_t cols);
+// Whether the view is there, and holds `rows` by `cols` elements for each of the result's batch.
+bool rp_cpu_view_fits(const rp_cpu_decoder *decoder, const rp_cpu_result *result,
+                      const rp_cpu_view *view, int64_t rows, int64_t cols, size_t size);
+#define rp_cpu_view_holds(...) rp_cpu_view_fits(__VA_ARGS__, sizeof(float))
 // Verifies the result, and decodes its epilogue if `nest` is not NULL. That takes so many strips.
 rp_status rp_cpu_result_decode(rp_cpu_decoder *decoder, const rp_cpu_result *result, int64_t strips,
                                rp_cpu_nest *nest);

@@ -83,6 +83,18 @@ typedef struct rp_cpu_product {
   uint32_t row_bytes, lead_bytes;
 } rp_cpu_product;
 
+// A product of unsigned bytes less their zero point, which is also the padding, with signed bytes
+// less theirs. `a` and the runs count in bytes. A strip has a word for each column and four steps;
+// if those do not divide the run, its last word holds the last four, less any that came before.
+// The sums are exact, and wrap at 32 bits. They are added to `offsets`, and end as floats times
+// `scales` or, without those, as their bits. `totals` are the columns' sums of `b`. These views and
+// `zeros` have a word for each column, and all but `totals` are optional.
+typedef struct rp_cpu_byte_product {
+  rp_cpu_product product;
+  rp_cpu_view totals, offsets;
+  uint64_t zero; // The argument whose first byte is the zero point of `a`.
+} rp_cpu_byte_product;
+
 // With 0 and infinity, plus and minus these are the points of the larger tile. They round a third
 // as much as the customary 1 and 2, and their powers are exact.
 #define RP_CPU_NEAR_POINT 0.625

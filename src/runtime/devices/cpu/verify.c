@@ -56,6 +56,18 @@ static rp_status verify_lanes(const verifier *v, const rp_cpu_instruction *in) {
   return RP_OK;
 }
 
+static rp_status verify_quantizer(const verifier *v, const rp_cpu_instruction *in) {
+  const rp_cpu_instruction *first = operand(v, 0);
+  bool to_bytes = in->op == RP_CPU_QUANTIZE;
+  RP_CPU_REQUIRE(first && (to_bytes ? first : in)->type == RP_F32 && !(in->splats & 1));
+  RP_CPU_REQUIRE((to_bytes ? in : first)->type == RP_U8 || (to_bytes ? in : first)->type == RP_I8);
+  RP_CPU_REQUIRE(!to_bytes || (uint64_t)in->immediate < v->step->site_count);
+  for (int i = 0; i < 3; i++)
+    RP_CPU_REQUIRE(is(operand(v, i), i ? RP_F32 : first->type,
+                      in->splats >> i & 1 ? RP_CPU_SPLAT : in->shape));
+  return RP_OK;
+}
+
 static rp_status verify_access(const verifier *v, const rp_cpu_instruction *in) {
   const rp_cpu_instruction *a = operand(v, 0), *b = operand(v, 1);
   RP_CPU_REQUIRE((uint64_t)in->immediate < v->nest->is.forms);
@@ -114,6 +126,8 @@ static rp_status verify_instruction(verifier *v, const rp_cpu_instruction *in) {
     RP_CPU_REQUIRE(is(a, in->type, in->shape) && is(operand(v, 1), RP_BOOL, in->shape));
     RP_CPU_REQUIRE((uint64_t)in->immediate < v->step->site_count);
     return RP_OK;
+  case RP_CPU_QUANTIZE:
+  case RP_CPU_DEQUANTIZE: return verify_quantizer(v, in);
   case RP_CPU_FOLD: return verify_fold(v, in);
   case RP_CPU_LOOP:
     RP_CPU_REQUIRE(v->at >= v->loop_end && v->at >= nest->setup);

@@ -19,7 +19,7 @@ enum { STREAM_AHEAD = 512 }; // Floats. A few rows use weights as fast as they c
 
 // A tile's place in its block.
 typedef struct {
-  int64_t row, cols;
+  int64_t row, col, cols;
   const float *b;
   const char *ahead; // Its share of the block's, a little at each step.
   int64_t ahead_step;
@@ -51,7 +51,19 @@ INLINE void end_tile(floats sums[MOST_ROWS][MOST_VECTORS], const tile *t, int ro
   EACH_SUM store_vector(to + i * pitch, sums[i][j], j, vectors, last);
 }
 
-INLINE void multiply_tile(const rp_cpu_block *block, const tile *t, int rows, int vectors) {
+INLINE void fetch_ahead(const char *ahead, const float *b, int64_t step, int rows, int vectors) {
+  if (rows > 2) {
+    __builtin_prefetch(ahead, 0, 2);
+    if (vectors > 2) __builtin_prefetch(ahead + LINE, 0, 2);
+    if (vectors > 2 && rows <= FEW_ROWS)
+      UNROLLED(j, 2) __builtin_prefetch(ahead + (2 + j) * LINE, 0, 2);
+  } else if (step) {
+    UNROLLED(j, (vectors * WIDTH + 15) / 16)
+    __builtin_prefetch(b + STREAM_AHEAD + j * 16, 0, 3);
+  }
+}
+
+INLINE void float_tile(const rp_cpu_block *block, const tile *t, int rows, int vectors) {
   floats sums[MOST_ROWS][MOST_VECTORS];
   EACH_SUM sums[i][j] = splat(0);
   const float *const *runs = block->a + t->row, *b = t->b;
@@ -66,15 +78,7 @@ INLINE void multiply_tile(const rp_cpu_block *block, const tile *t, int rows, in
       floats strip[MOST_VECTORS];
       UNROLLED(j, vectors) strip[j] = load(b + j * WIDTH);
       EACH_SUM sums[i][j] = madd(splat(a[i][k]), strip[j], sums[i][j]);
-      if (rows > 2) {
-        __builtin_prefetch(ahead, 0, 2);
-        if (vectors > 2) __builtin_prefetch(ahead + LINE, 0, 2);
-        if (vectors > 2 && rows <= FEW_ROWS)
-          UNROLLED(j, 2) __builtin_prefetch(ahead + (2 + j) * LINE, 0, 2);
-      } else if (step) {
-        UNROLLED(j, (vectors * WIDTH + 15) / 16)
-        __builtin_prefetch(b + STREAM_AHEAD + j * 16, 0, 3);
-      }
+      fetch_ahead(ahead, b, step, rows, vectors);
       ahead += step;
       b += width;
     } while (++k);
@@ -83,23 +87,27 @@ INLINE void multiply_tile(const rp_cpu_block *block, const tile *t, int rows, in
   end_tile(sums, t, rows, vectors);
 }
 
+typedef void (*const tile_table[MOST_ROWS + 1][MOST_VECTORS + 1])(const rp_cpu_block *,
+                                                                  const tile *);
+
 // clang-format off
-#define ROW_OF_SIZES(X, r) X(r, 1) X(r, 2) X(r, 3) X(r, 4)
-#define SIZES(X)                                                                                   \
-  ROW_OF_SIZES(X, 1) ROW_OF_SIZES(X, 2) ROW_OF_SIZES(X, 3) ROW_OF_SIZES(X, 4) ROW_OF_SIZES(X, 5)   \
-  ROW_OF_SIZES(X, 6) ROW_OF_SIZES(X, 7) ROW_OF_SIZES(X, 8) X(1, 5) X(1, 6) X(1, 7) X(1, 8)
-#define DEFINE_TILES(r, v)                                                                         \
-  static void multiply_##r##x##v(const rp_cpu_block *block, const tile *t) {                       \
-    if ((v) <= VECTORS_FOR(r)) multiply_tile(block, t, r, v);                                      \
+#define ROW_OF_SIZES(X, f, r) X(f, r, 1) X(f, r, 2) X(f, r, 3) X(f, r, 4)
+#define SIZES(X, f)                                                                                \
+  ROW_OF_SIZES(X, f, 1) ROW_OF_SIZES(X, f, 2) ROW_OF_SIZES(X, f, 3) ROW_OF_SIZES(X, f, 4)          \
+  ROW_OF_SIZES(X, f, 5) ROW_OF_SIZES(X, f, 6) ROW_OF_SIZES(X, f, 7) ROW_OF_SIZES(X, f, 8)          \
+  X(f, 1, 5) X(f, 1, 6) X(f, 1, 7) X(f, 1, 8)
+#define DEFINE_TILE(f, r, v)                                                                       \
+  static void f##_##r##x##v(const rp_cpu_block *block, const tile *t) {                            \
+    if ((v) <= VECTORS_FOR(r) && (v) * WIDTH <= RP_CPU_STRIP) f##_tile(block, t, r, v);            \
   }
-#define LIST_TILES(r, v) [r][v] = multiply_##r##x##v,
-SIZES(DEFINE_TILES)
-static void (*const tiles[MOST_ROWS + 1][MOST_VECTORS + 1])(const rp_cpu_block *, const tile *) =
-    {SIZES(LIST_TILES)};
+#define LIST_TILE(f, r, v) [r][v] = f##_##r##x##v,
+// Makes the table f_tiles from the function f_tile.
+#define TILES(f) SIZES(DEFINE_TILE, f) static tile_table f##_tiles = {SIZES(LIST_TILE, f)}
+TILES(float);
 // clang-format on
 
 // Endings that a microkernel cannot do in its registers go through a buffer.
-static void multiply(const rp_cpu_block *block) {
+static void multiply_with(tile_table tiles, const rp_cpu_block *block) {
   _Alignas(LINE) float buffer[MOST_ROWS * RP_CPU_STRIP];
   const rp_cpu_ending *ending = &block->ending;
   const rp_cpu_ending buffered = rp_cpu_plain_ending((rp_cpu_rows){buffer, RP_CPU_STRIP});
@@ -121,7 +129,7 @@ static void multiply(const rp_cpu_block *block) {
     t.cols = rp_min(most * WIDTH, rp_min(block->cols - col, block->width - lane));
     t.b = strip + lane;
     t.ending_col = simple ? col : 0;
-    t.row = 0;
+    t.row = 0, t.col = col;
     for (uint32_t n = 0; n < down; n++) {
       int64_t height = each + (n < extra);
       t.ending_row = simple ? t.row : 0;
@@ -137,8 +145,10 @@ static void multiply(const rp_cpu_block *block) {
   }
 }
 
-static bool point(const float **to, const int32_t *entries, int64_t count, const float *data,
-                  uint64_t first, uint64_t last, const float *zeros) {
+static void multiply(const rp_cpu_block *block) { multiply_with(float_tiles, block); }
+
+static bool point(const float **to, const int32_t *entries, int64_t count, const void *data,
+                  size_t size, uint64_t first, uint64_t last, const float *zeros) {
   typedef int32_t narrow __attribute__((vector_size(WIDTH * 2), aligned(4), may_alias));
   typedef int64_t wide __attribute__((vector_size(WIDTH * 4)));
   typedef uint64_t addresses __attribute__((vector_size(WIDTH * 4), aligned(8), may_alias));
@@ -149,15 +159,16 @@ static bool point(const float **to, const int32_t *entries, int64_t count, const
     wide entry = __builtin_convertvector(*(const narrow *)(entries + i), wide);
     addresses offset = (addresses)entry + first;
     wide inside = (entry >= 0) & (offset <= last);
-    *(addresses *)(to + i) = ((addresses)inside & ((uintptr_t)data + offset * sizeof(float))) |
-                             ((addresses)~inside & (uintptr_t)zeros);
+    *(addresses *)(to + i) =
+        ((addresses)inside & ((uintptr_t)data + (offset << __builtin_ctzl(size)))) |
+        ((addresses)~inside & (uintptr_t)zeros);
     all &= inside;
   }
   UNROLLED(lane, STEP) whole &= all[lane];
   for (; i < count; i++) {
     uint64_t offset = (uint64_t)entries[i] + first;
     bool inside = entries[i] >= 0 && offset <= last;
-    to[i] = inside ? data + offset : zeros;
+    to[i] = inside ? (const void *)((const char *)data + offset * size) : zeros;
     whole &= inside;
   }
   return !whole;

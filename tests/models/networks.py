@@ -1,5 +1,7 @@
 """The PyTorch side of the zoo. Each function gives a module and sets of inputs for it."""
 
+from unittest import mock
+
 import numpy as np
 import timm
 import torch
@@ -169,7 +171,7 @@ def diffusion_unet(pretrained):
 
 
 def ssdlite(pretrained):
-    """Up to its heads, which is as far as both exporters go."""
+    """Up to its heads."""
 
     def heads(inner, frame):
         return tuple(inner.head(list(inner.backbone(frame).values())).values())
@@ -188,7 +190,17 @@ def ssdlite_nms(pretrained):
         branch[-1].weight.data *= 2
     inner.transform.image_mean, inner.transform.image_std = [0, 0, 0], [1, 1, 1]
     inner.detections_per_img = 20
-    return Calling(inner, lambda inner, frame: tuple(inner(frame)[0].values())), frames
+
+    def detect(inner, frame):
+        # torchvision's own branches on the number of boxes, which dynamo cannot export.
+        suppress = by_class if torch.compiler.is_exporting() else torchvision.ops.batched_nms
+        with mock.patch("torchvision.ops.boxes.batched_nms", suppress):
+            return tuple(inner(frame)[0].values())
+
+    def by_class(boxes, scores, labels, overlap):
+        return torchvision.ops.nms(boxes + 512 * labels[:, None], scores, overlap)
+
+    return Calling(inner, detect), frames
 
 
 def deeplabv3(pretrained):

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import zoo
+from op_cases import declare
 
 from bench.records import TOLERANCES, relative_error
 from bench.sides import Files, cpu_session
@@ -42,7 +43,7 @@ ALSO_IN_FP16 = ("resnet18-dynamo", "resnet18-torchscript", "minilm", "t5-dynamo"
 
 @pytest.mark.parametrize(
     ("name", "precision"),
-    [(name, "fp32") for name in zoo.MODELS if name != "resnet_int8"]
+    [(name, "fp32") for name in zoo.MODELS if not name.endswith("_int8")]
     + [(name, "fp16") for name in ALSO_IN_FP16],
 )
 def test_outputs_agree(reprise, fetch, name, precision):
@@ -70,14 +71,32 @@ def test_int8_layers_agree(reprise, fetch, tmp_path):
     for node in model.graph.node:
         node.input[:] = [f"{name}.given" if name in codes else name for name in node.input]
     for name, array in zip(codes, expected, strict=True):
-        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        model.graph.input.append(
-            onnx.helper.make_tensor_value_info(f"{name}.given", kind, array.shape)
-        )
+        model.graph.input.append(declare(f"{name}.given", array))
     for ours, theirs in zip(reprise.run(model, [image, *expected]), expected, strict=True):
         steps = np.abs(ours.astype(int) - theirs)
         assert steps.max() <= 1
         assert steps.mean() < 1e-3
+
+
+def test_dynamically_quantised_layers_agree(reprise, fetch, tmp_path):
+    """As above, with each quantiser given onnxruntime's input to it."""
+    folder = fetch("minilm_int8")
+    model = onnx.load(folder / "model.onnx")
+    quantisers = [node for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"]
+    layers = [node.input[0] for node in quantisers]
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, layers))
+    onnx.save(model, tmp_path / "layers.onnx")
+    session = cpu_session(tmp_path / "layers.onnx", 2, spin=False, optimize=False)
+    inputs = Files.arrays(folder / "test_data_set_0", "input")
+    expected = session.run(
+        None, {i.name: x for i, x in zip(model.graph.input, inputs, strict=True)}
+    )
+    given = expected[-len(layers) :]
+    for node, array in zip(quantisers, given, strict=True):
+        node.input[0] += ".given"
+        model.graph.input.append(declare(node.input[0], array))
+    for ours, theirs in zip(reprise.run(model, [*inputs, *given]), expected, strict=True):
+        assert relative_error([ours], [theirs]) < 1e-5
 
 
 def test_int8_names_the_same_class(reprise, fetch):

@@ -86,6 +86,18 @@ def piper(path, pretrained):
     return [{"input": phonemes, "input_lengths": np.array([phonemes.size]), "scales": noise_off}]
 
 
+def minilm_int8(path, pretrained):
+    from onnxruntime import quantization
+
+    with tempfile.TemporaryDirectory() as folder:
+        wide = Path(folder, "model.onnx")
+        input_sets = minilm(wide, pretrained)
+        quantization.quantize_dynamic(wide, path)
+    tokens = np.random.default_rng(0).integers(1000, 20000, (1, 128))
+    long = {"input_ids": tokens, "attention_mask": tokens * 0 + 1, "token_type_ids": tokens * 0}
+    return [long, *input_sets]
+
+
 def resnet_int8(path, pretrained):
     from onnxruntime import quantization
 
@@ -102,20 +114,20 @@ def resnet_int8(path, pretrained):
 
 
 BOTH = """resnet18 resnet50 vit detr bert gpt2 whisper_encoder whisper_decoder t5 detector_nms
-          rt_detr ssdlite deeplabv3 raft diffusion_unet""".split()  # noqa: SIM905
+          rt_detr ssdlite ssdlite_nms deeplabv3 raft diffusion_unet""".split()  # noqa: SIM905
 
 MODELS = {
     f"{network}-{exporter}": partial(from_pytorch, network, exporter)
     for network in BOTH
     for exporter in ("dynamo", "torchscript")
 } | {
-    "ssdlite_nms-torchscript": partial(from_pytorch, "ssdlite_nms", "torchscript"),
     "minilm": minilm,
+    "minilm_int8": minilm_int8,
     "piper": piper,
     "resnet_int8": resnet_int8,
 }
 
-DOWNLOADED = ("minilm", "piper")  # These have no form with random weights.
+DOWNLOADED = ("minilm", "minilm_int8", "piper")  # These have no form with random weights.
 
 
 def fetch(name, cache, pretrained=True):

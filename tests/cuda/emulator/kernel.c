@@ -9,35 +9,63 @@
 #include <string.h>
 #include <unistd.h>
 
+// Loads of one image share a library, since abandoned executors would use up a process's mappings.
 struct emu_kernel {
+  emu_kernel *next;
   void *library;
   const struct emu_entry *entry;
+  size_t users, bytes;
+  char image[];
 };
+
+static emu_kernel *loaded;
+static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
+
+static emu_kernel *open_image(const void *image, size_t bytes) {
+  // The loader knows a library by its path, so no path is used twice.
+  static unsigned loads;
+  char path[64];
+  snprintf(path, sizeof path, P_tmpdir "/emulated-%u-XXXXXX", loads++);
+  int file = mkstemp(path);
+  void *library = write(file, image, bytes) == (ssize_t)bytes ? dlopen(path, RTLD_NOW) : NULL;
+  close(file);
+  unlink(path);
+  emu_kernel *kernel = malloc(sizeof *kernel + bytes);
+  if (!library || !kernel) {
+    fprintf(stderr, "emulator: cannot load a kernel through %s\n", path);
+    abort();
+  }
+  *kernel = (emu_kernel){loaded, library, dlsym(library, "emu_entry"), 0, bytes};
+  memcpy(kernel->image, image, bytes);
+  return loaded = kernel;
+}
 
 emu_kernel *emu_kernel_load(const void *image) {
   Elf64_Ehdr header;
   if (strncmp(image, ELFMAG, SELFMAG)) return NULL;
   memcpy(&header, image, sizeof header);
   if (header.e_machine == EM_CUDA) return NULL;
-
-  // The loader knows a library by its path, so no path is used twice.
-  static _Atomic unsigned loads;
-  char path[64];
-  snprintf(path, sizeof path, P_tmpdir "/emulated-%u-XXXXXX", loads++);
-  int file = mkstemp(path);
-  if (file < 0) return NULL;
-  ssize_t bytes = header.e_shoff + header.e_shnum * header.e_shentsize;
-  void *library = write(file, image, bytes) == bytes ? dlopen(path, RTLD_NOW) : NULL;
-  close(file);
-  unlink(path);
-  emu_kernel *kernel = library ? malloc(sizeof *kernel) : NULL;
-  if (kernel) *kernel = (emu_kernel){library, dlsym(library, "emu_entry")};
+  size_t bytes = header.e_shoff + header.e_shnum * header.e_shentsize;
+  pthread_mutex_lock(&loading);
+  emu_kernel *kernel = loaded;
+  while (kernel && (kernel->bytes != bytes || memcmp(kernel->image, image, bytes)))
+    kernel = kernel->next;
+  if (!kernel) kernel = open_image(image, bytes);
+  kernel->users++;
+  pthread_mutex_unlock(&loading);
   return kernel;
 }
 
 void emu_kernel_unload(emu_kernel *kernel) {
-  if (kernel) dlclose(kernel->library);
-  free(kernel);
+  pthread_mutex_lock(&loading);
+  if (kernel && !--kernel->users) {
+    emu_kernel **link = &loaded;
+    while (*link != kernel) link = &(*link)->next;
+    *link = kernel->next;
+    dlclose(kernel->library);
+    free(kernel);
+  }
+  pthread_mutex_unlock(&loading);
 }
 
 size_t emu_kernel_parameter(const emu_kernel *kernel, unsigned index) {

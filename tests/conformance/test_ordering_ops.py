@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper
 from op_cases import Weight, make_model, parse, reference
+from small_models import saved
 
 TYPES = [np.float32, np.float64, np.float16, np.int32, np.int64, np.uint8]
 
@@ -295,3 +296,22 @@ def test_unpooling_undoes_a_pool_of_an_odd_size(sweep):
         y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(p, at, shape) }""")
     sweep.model(model, [{"x": sweep.normal(2, 3, 7, 5)}])
     sweep.check()
+
+
+def test_an_assignment_to_a_slice_needs_no_table(sweep, reprise):
+    s, x = sweep, sweep.normal(5, 6, 7)
+    for turn in range(24):
+        axes = [np.arange(n)[s.int(0, 2) : s.int(3, n) : s.int(1, 3)] for n in x.shape]
+        places = np.stack(np.meshgrid(*axes[: s.int(1, 3)], indexing="ij"), -1)
+        if turn % 4 == 3:  # No slice: out of order, or with a place moved.
+            places = places[::-1].copy()
+            places.reshape(-1)[s.int(0, places.size - 1)] = 4
+        updates = s.normal(*places.shape[:-1], *x.shape[places.shape[-1] :])
+        reduction = "add" if turn % 4 == 3 else s.pick("none", "add", "max")
+        s.op("ScatterND", x, Weight(places), updates, reduction=reduction)
+    s.check()
+    places = np.stack(np.meshgrid(range(100), range(3, 90), indexing="ij"), -1)
+    node = helper.make_node("ScatterND", ["x", "places", "new"], ["y"])
+    inputs = {"x": s.normal(100, 100), "places": Weight(places), "new": s.normal(100, 87)}
+    report = reprise.json("inspect", saved(make_model([node], inputs, ["y"], 21), s.folder))
+    assert not [buffer for buffer in report["resources"] if buffer["kind"] == "weight"]

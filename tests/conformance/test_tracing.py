@@ -58,6 +58,11 @@ ONE_ENGINE = {
         {listed(two=2, one=1, axis=[1])}  at = ArgMax(k)  end = Add(at, two)
         y = Slice(x, at, end, axis)
         a = Squeeze(at)  b = Add(a, two)  z = Range(a, b, one) }}""",
+    "an assignment through a mask": f"""g (float[4, 6] x, float[4] k) => (y) {{
+        {listed(flat=[-1])}  row = Reshape(x, flat)  mean = ReduceMean<keepdims = 0>(k)
+        mask = Greater(row, mean)  flags = Cast<to = 7>(mask)  n = ReduceSum(flags)
+        values = Expand(mean, n)  found = NonZero(mask)  places = Transpose(found)
+        y = ScatterND(row, places, values) }}""",
     "a slice whose end is a sum": f"""g (float[4, 6] x, float[4] k) => (y) {{
         {SELECT} {listed(first=[0])}
         flags = Cast<to = 7>(keep)  n = ReduceSum(flags)  y = Slice(x, first, n) }}""",

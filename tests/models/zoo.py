@@ -51,11 +51,12 @@ def export(module, inputs, path, exporter):
 
 
 def from_pytorch(network, exporter, path, pretrained):
+    import control
     import networks
     import torch
 
     torch.manual_seed(0)
-    module, input_sets = getattr(networks, network)(pretrained)
+    module, input_sets = (vars(control) | vars(networks))[network](pretrained)
     export(module, input_sets[0], path, exporter)
     return input_sets
 
@@ -114,13 +115,19 @@ def resnet_int8(path, pretrained):
 
 
 BOTH = """resnet18 resnet50 vit detr bert gpt2 whisper_encoder whisper_decoder t5 detector_nms
-          rt_detr ssdlite ssdlite_nms deeplabv3 raft diffusion_unet""".split()  # noqa: SIM905
+          rt_detr ssdlite ssdlite_nms deeplabv3 raft diffusion_unet wav2vec2 conformer denoiser
+          heatmap_pose depth_anything stereo pointnet2 edge_conv siamese_tracker
+          video""".split()  # noqa: SIM905
 
 MODELS = {
     f"{network}-{exporter}": partial(from_pytorch, network, exporter)
     for network in BOTH
     for exporter in ("dynamo", "torchscript")
 } | {
+    # The other exporter fails on these, or writes an invalid model.
+    "keypoint_rcnn-torchscript": partial(from_pytorch, "keypoint_rcnn", "torchscript"),
+    "point_pillars-dynamo": partial(from_pytorch, "point_pillars", "dynamo"),
+    "kalman-dynamo": partial(from_pytorch, "kalman", "dynamo"),
     "minilm": minilm,
     "minilm_int8": minilm_int8,
     "piper": piper,

@@ -3,6 +3,7 @@
 // dimensions, whose bounds give the next capacity.
 #include <string.h>
 
+#include "compiler/graph/algorithms/lines.h"
 #include "compiler/graph/flow.h"
 #include "compiler/onnx/trace.h"
 
@@ -67,6 +68,28 @@ static rp_expr unrolled(rp_tracer *t, const rp_node *node, rp_expr *with, int de
   return rp_narrow(g, result, node->stores.items->value->type);
 }
 
+static rp_expr behind_integer_maps(rp_graph *g, rp_expr e, void *seen) {
+  const rp_node *node = e->op == RP_OP_LOAD && e->type == RP_I64 ? e->value->node : NULL;
+  if (!node || node->kind != RP_KIND_MAP || *(int *)seen == LONGEST_FOLD) return e;
+  ++*(int *)seen;
+  rp_expr source = rp_rewrite(g, node->stores.items->expr, behind_integer_maps, seen);
+  rp_expr inlined = rp_inline_load(g, e, source);
+  return inlined ? inlined : e;
+}
+
+// A sum of flags, as counts the elements that a mask picks, is at most their number.
+static rp_expr bounded(rp_graph *g, rp_expr load) {
+  const rp_node *node = load->value->node;
+  if (load->type != RP_I64 || node->kind != RP_KIND_REDUCE || node->folds.count != 1 ||
+      node->folds.items->op != RP_OP_ADD)
+    return load;
+  rp_expr term = rp_rewrite(g, node->folds.items->term, behind_integer_maps, &(int){0});
+  int64_t most = rp_node_points(node, rp_inner_vars(node));
+  bool counts = term->type == RP_I64 && term->lo >= 0 && term->hi <= 1 && most <= load->hi &&
+                load->value->type != RP_U64;
+  return counts ? rp_within(g, load, 0, most) : load;
+}
+
 static rp_expr read_through(rp_tracer *t, rp_expr load, int depth) {
   rp_graph *g = t->g;
   rp_value *value = load->value;
@@ -80,7 +103,7 @@ static rp_expr read_through(rp_tracer *t, rp_expr load, int depth) {
   rp_expr e = node->kind == RP_KIND_MAP
                   ? resolve(t, rp_substitute(g, node->stores.items->expr, with), depth)
                   : unrolled(t, node, with, depth);
-  return e && (e->cost <= COSTLIEST || rp_follows_sizes(g, e)) ? e : load;
+  return e && (e->cost <= COSTLIEST || rp_follows_sizes(g, e)) ? e : bounded(g, load);
 }
 
 static rp_expr resolve(rp_tracer *t, rp_expr e, int depth) {

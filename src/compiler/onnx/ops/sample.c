@@ -156,7 +156,8 @@ static void deform_conv(rp_call *c) {
   rp_set_output(c, 0, rp_map(g, x->type, &shape, result));
 }
 
-// Each pixel sums, over the taps, the one window that has that tap on it.
+// Each pixel sums, over the taps, the one window that has that tap on it. Only every few taps
+// can have one, as where frames of sound overlap.
 static void col2im(rp_call *c) {
   rp_graph *g = c->g;
   rp_value *x = rp_input_ranked(c, 0, 3);
@@ -188,11 +189,17 @@ static void col2im(rp_call *c) {
                  x->shape.dims[2].value == rp_shape_elements(&places),
              "its input (%s) does not hold %s blocks of %s", rp_shape_text(g, &x->shape),
              rp_shape_text(g, &places), rp_shape_text(g, &kernel));
-  rp_index at = rp_index_of(g, &shape, 0), tap = rp_index_of(g, &kernel, shape.rank), place;
+  rp_shape over = kernel;
+  for (int d = 0; d < rank; d++)
+    if (dilations[d] == 1) over.dims[d].value = rp_ceil_div(block.items[d], strides[d]);
+  rp_index at = rp_index_of(g, &shape, 0), tap = rp_index_of(g, &over, shape.rank), place;
   rp_expr hit = rp_bool(g, true);
   for (int d = 0; d < rank; d++) {
-    rp_expr start =
-        rp_scaled(g, tap.at[d], -dilations[d], rp_with(g, RP_OP_ADD, at.at[d + 2], pads[d]));
+    rp_expr pixel = rp_with(g, RP_OP_ADD, at.at[d + 2], pads[d]);
+    if (dilations[d] == 1)
+      tap.at[d] = rp_scaled(g, tap.at[d], strides[d], rp_with(g, RP_OP_MOD, pixel, strides[d]));
+    rp_expr start = rp_scaled(g, tap.at[d], -dilations[d], pixel);
+    hit = rp_and(g, hit, rp_in_range(g, tap.at[d], block.items[d]));
     place.at[d] = rp_with(g, RP_OP_DIV, start, strides[d]);
     hit = rp_and(g, rp_and(g, hit, rp_in_range(g, place.at[d], places.dims[d].value)),
                  rp_with(g, RP_OP_EQ, rp_with(g, RP_OP_MOD, start, strides[d]), 0));
@@ -201,7 +208,7 @@ static void col2im(rp_call *c) {
       RP_LOAD(g, x, at.at[0], rp_scaled(g, at.at[1], count, rp_flatten(g, &kernel, tap.at)),
               rp_flatten(g, &places, place.at));
   rp_set_output(c, 0,
-                rp_reduce(g, x->type, &shape, &kernel, x->type == RP_BOOL ? RP_OP_MAX : RP_OP_ADD,
+                rp_reduce(g, x->type, &shape, &over, x->type == RP_BOOL ? RP_OP_MAX : RP_OP_ADD,
                           rp_when(g, hit, term)));
 }
 

@@ -71,6 +71,33 @@ static void scatter_elements(rp_call *c) {
       rp_map(g, x->type, &x->shape, rp_select(g, covered, rp_scatter(g, &s, at.at, old), old)));
 }
 
+// Exporters write an assignment to a slice as the list of all its places, in order. If `targets` is
+// that, for the first `depth` axes of `x`, this gives the position in it of `at`, if `inside`.
+static rp_expr position_in_slice(rp_graph *g, rp_value *targets, const rp_value *x, int depth,
+                                 const rp_expr *at, rp_expr *inside) {
+  int64_t count = rp_shape_elements(&targets->shape), run = 1, pitch = 1;
+  if (!targets->constant || !count || !rp_shape_is_fixed(&x->shape)) return NULL;
+  const int64_t *places = rp_value_data(g, targets);
+  if (places[count - 1] - places[0] == count - 1) return NULL; // rp_scatter finds an unbroken run.
+  rp_expr position = rp_int(g, 0);
+  for (int d = depth; d--; pitch *= x->shape.dims[d].value) {
+    int64_t size = x->shape.dims[d].value, first = places[0] / pitch % size;
+    int64_t span = places[count - 1] / pitch % size - first;
+    int64_t step = span > 0 && run < count ? places[run] / pitch % size - first : 1;
+    if (span < 0 || step <= 0) return NULL;
+    int64_t length = span / step + 1;
+    if (length > count / run) return NULL;
+    for (int64_t i = 0; i < count; i++)
+      if (places[i] / pitch % size != first + i / run % length * step) return NULL;
+    rp_expr from = rp_with(g, RP_OP_SUB, at[d], first), own = rp_with(g, RP_OP_DIV, from, step);
+    *inside = rp_and(g, rp_and(g, *inside, rp_in_range(g, own, length)),
+                     rp_with(g, RP_OP_EQ, rp_with(g, RP_OP_MOD, from, step), 0));
+    position = rp_scaled(g, rp_within(g, own, 0, length - 1), run, position);
+    run *= length;
+  }
+  return run == count ? position : NULL;
+}
+
 // The indexed axes become one axis of places, and the lists of indices one line of updates.
 static void scatter_nd(rp_call *c) {
   rp_graph *g = c->g;
@@ -109,7 +136,15 @@ static void scatter_nd(rp_call *c) {
   rp_scattering s = {rp_map(g, RP_I64, &targets, target),
                      rp_map(g, x->type, &slices, rp_load(g, updates, source.at)), 0, places,
                      reduction_of(c, x)};
-  rp_set_output(c, 0, rp_map(g, x->type, &x->shape, rp_scatter(g, &s, place.at, rp_element(g, x))));
+  rp_expr inside = rp_bool(g, true), old = rp_element(g, x);
+  rp_expr position = position_in_slice(g, s.targets, x, (int)depth, at.at, &inside);
+  if (position) {
+    s.targets = rp_map(g, RP_I64, &targets, rp_var(g, 0, s.places = targets.dims[0].value));
+    place.at[0] = position;
+  }
+  rp_expr result = rp_scatter(g, &s, place.at, old);
+  rp_set_output(
+      c, 0, rp_map(g, x->type, &x->shape, position ? rp_select(g, inside, result, old) : result));
 }
 
 static void tensor_scatter(rp_call *c) {

@@ -1,7 +1,9 @@
 """PyTorch on a GPU, eager or compiled, and always replayed as a CUDA graph."""
 
+import contextlib
 import copy
 import functools
+import os
 import statistics
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 def set_up(folder: Path) -> FileLock:
     from torch._inductor.runtime.benchmarking import benchmarker
 
+    os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"  # Its checks of shapes wait for the GPU.
     torch.set_grad_enabled(False)
     torch.set_num_threads(2)
     torch.backends.cudnn.benchmark = True
@@ -64,6 +67,17 @@ def compile_options(case: str, mode: str) -> dict[str, bool]:
     return {"freezing": True, "max_autotune": mode == "autotune"}
 
 
+class FillOnDevice(torch.overrides.TorchFunctionMode):
+    """Assigning a number to one element copies it from the host, which no capture allows."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.__setitem__ and isinstance(args[2], int | float):
+            tensor, index, number = args
+            if isinstance(index, tuple) and all(isinstance(i, int) for i in index):
+                return tensor[index].fill_(number)
+        return func(*args, **kwargs or {})
+
+
 class Replayed:
     def __init__(self, case: str, mode: str, settings: Settings) -> None:
         alone = set_up(settings.work)
@@ -79,7 +93,7 @@ class Replayed:
                 torch.cuda.synchronize()
             self.module = torch.compile(self.module, options=options)
             self.module(*self.inputs)
-        with alone():
+        with alone(), FillOnDevice() if mode == "eager" else contextlib.nullcontext():
             self.capture()
 
     def capture(self) -> None:

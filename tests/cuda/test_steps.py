@@ -121,14 +121,65 @@ def expected(model, inputs):
 
 
 @pytest.mark.parametrize(
-    ("make", "steps"),
-    [(gated_block, 2), (few_queries, 2), (repeated_work, 3), (concatenation, 3), (last_token, 2)],
+    ("make", "links"),
+    [
+        (gated_block, [2]),
+        (few_queries, [2]),
+        (repeated_work, [3]),
+        (concatenation, [1, 1, 1]),
+        (last_token, [2]),
+    ],
 )
-def test_work_joins(gpu, tmp_path, make, steps):
+def test_work_joins(gpu, tmp_path, make, links):
     nodes, inputs, constants = make()
     model = write(tmp_path, nodes, inputs, constants)
     output, kernels = run(gpu, model)
-    assert len(kernels) == steps, kernels
+    assert [len(kernel.split(" > ")) for kernel in kernels] == links, kernels
+    assert relative_error([output], expected(model, inputs)) < 3e-3
+
+
+def test_attention_and_the_update_of_its_cache_are_one_step(gpu, tmp_path):
+    nodes, inputs, _ = few_queries()
+    updates = [node("Where", ["here", f"new_{x}", f"past_{x}"], [x]) for x in "kv"]
+    inputs = {"q": inputs["q"], "past_k": inputs["k"], "past_v": inputs["v"]}
+    inputs |= {"new_k": noise(2, 1, 16), "new_v": noise(2, 1, 8)}
+    here = {"here": (np.arange(160) == 77)[:, None]}
+    model = write(tmp_path, updates + nodes, inputs, here, ["y", "k", "v"])
+    output, kernels = run(gpu, model)
+    assert len(kernels) == 1, kernels
+    wanted = onnxruntime.InferenceSession(model).run(None, inputs)
+    assert relative_error([output], wanted[:1]) < 3e-3
+    for k in (1, 2):
+        np.testing.assert_array_equal(np.load(tmp_path / f"output_{k}.npy"), wanted[k])
+
+
+@pytest.mark.parametrize("size", [1e-15, 1, 1e15])
+def test_a_norm_inside_a_product_takes_a_vector_beyond_the_range_of_fp16(gpu, tmp_path, size):
+    inputs = {"x": noise(1, 256) * np.float32(size)}
+    nodes = [
+        *norm("x", "n"),
+        node("MatMul", ["n", "a"], ["p"]),
+        node("MatMul", ["p", "b"], ["y"]),
+    ]
+    model = write(tmp_path, nodes, inputs, {"a": weights(256, 1024), "b": weights(1024, 8)})
+    output, kernels = run(gpu, model)
+    assert len(kernels) == 1
+    assert relative_error([output], expected(model, inputs)) < 1e-3
+
+
+def test_a_chain_reads_all_of_a_state_before_it_replaces_it(gpu, tmp_path):
+    nodes = [
+        node("MatMul", ["h", "a"], ["p"]),
+        node("Add", ["p", "x"], ["q"]),
+        node("Tanh", ["q"], ["next"]),
+        node("MatMul", ["next", "b"], ["r"]),
+        node("Add", ["r", "h"], ["y"]),
+    ]
+    inputs = {"x": noise(1, 96)[:, ::-1].copy(), "h": noise(1, 96)}
+    constants = {"a": weights(96, 96), "b": weights(96, 96).T.copy()}
+    model = write(tmp_path, nodes, inputs, constants, ["y", "next"])
+    output, kernels = run(gpu, model, "--state", "h=next")
+    assert " > " in kernels[0]
     assert relative_error([output], expected(model, inputs)) < 3e-3
 
 
@@ -144,6 +195,20 @@ def test_a_norm_of_a_state_is_taken_before_the_state_changes(gpu, tmp_path):
     constants = {"w": weights(64, 64), "width": np.int64([1, 64])}
     model = write(tmp_path, nodes, inputs, constants, ["y", "next"])
     output, _ = run(gpu, model, "--state", "h=next")
+    assert relative_error([output], expected(model, inputs)) < 3e-3
+
+
+def test_staged_weights_can_be_read_in_a_loop(gpu, tmp_path):
+    inputs = {"x": noise(1, 4096)}
+    model = write(tmp_path, [node("MatMul", ["x", "w"], ["y"])], inputs, {"w": weights(4096, 16)})
+    file = tmp_path / "tuning.json"
+    gpu("tune", model, "-o", file, "--duration", 0.01)
+    tuning = json.loads(file.read_text())
+    (signature,) = tuning["timed"]
+    choice = "lanes=8 repeats=1 width=8 team=32 staged=1 threads=64"
+    file.write_text(json.dumps(tuning | {"choices": {signature: choice}}))
+    output, (kernel,) = run(gpu, model, "--tuning", file)
+    assert kernel.endswith("team 32 of 64 staged")
     assert relative_error([output], expected(model, inputs)) < 3e-3
 
 

@@ -61,7 +61,7 @@ static const char *unpack(rp_printer *p, rp_dtype type, const char *words, int i
   }
 }
 
-static const char *nearby_name(const rp_printer *p, const rp_value *value) {
+const char *rp_nearby_name(const rp_printer *p, const rp_value *value) {
   for (size_t i = 0; i < p->nearby.count; i++)
     if (p->nearby.items[i] == value) return TEXT("s%zu", i);
   return NULL;
@@ -72,7 +72,7 @@ static bool is_wanted(const rp_printer *p, rp_expr e, rp_loads which) {
                                     [RP_LOADS_UNFOLDED] = RP_HAS_FOLD,
                                     [RP_LOADS_ALL] = 0};
   return e->op == RP_OP_FETCH && !(e->traits & barred[which]) && !(e->vars >> p->vars) &&
-         !rp_known(p, e) && (which == RP_LOADS_ALL || !nearby_name(p, e->value));
+         !rp_known(p, e) && (which == RP_LOADS_ALL || !rp_nearby_name(p, e->value));
 }
 
 void rp_print_loads(rp_printer *p, rp_exprs roots, rp_loads which, int words) {
@@ -88,7 +88,7 @@ void rp_print_loads(rp_printer *p, rp_exprs roots, rp_loads which, int words) {
     int count = widest_run(g, &set, *part, run), bytes = count * (int)rp_dtype_size(value->type);
     const char *offset = byte_offset(p, run[0]), *gate = rp_print(p, run[0]->args[1]);
     const char *name = rp_new_name(p, 'w');
-    const char *base = nearby_name(p, value);
+    const char *base = rp_nearby_name(p, value);
     if (base && p->await_nearby) rp_line(p, "%s", p->await_nearby), p->await_nearby = NULL;
     base = base ? base : TEXT("a%u", rp_draft_use(p->step, value, RP_ACCESS_READ));
     rp_line(p, "Words %s = %s_%d(%s, %s, %s);", name, which == RP_LOADS_EARLY ? "early" : "load",
@@ -146,6 +146,9 @@ void rp_print_stores(rp_printer *p, rp_value *value, const rp_expr *offsets,
     places[i] = rp_fetch(g, value, offsets[i], rp_bool(g, true));
     rp_table_put(&set, &places[i]->id, sizeof(uint32_t), elements[i]);
   }
+  const char *base = rp_nearby_name(p, value);
+  base = base ? TEXT("%s.in(receiver)", base)
+              : TEXT("a%u", rp_draft_use(p->step, value, RP_ACCESS_WRITE));
   const char *condition = rp_is_int(gate, true) ? "" : TEXT("if (%s) ", rp_print(p, gate));
   for (size_t i = 0; i < count; i++) {
     if (!waiting_at(&set, places[i])) continue;
@@ -157,7 +160,7 @@ void rp_print_stores(rp_printer *p, rp_value *value, const rp_expr *offsets,
     }
     const char *words = rp_pack_text(p, value->type, stored, length);
     const char *offset = byte_offset(p, run[0]);
-    rp_line(p, "%sstore_%d(a%u, %s, %s);", condition, length * (int)rp_dtype_size(value->type),
-            rp_draft_use(p->step, value, RP_ACCESS_WRITE), offset, words);
+    rp_line(p, "%sstore_%d(%s, %s, %s);", condition, length * (int)rp_dtype_size(value->type), base,
+            offset, words);
   }
 }

@@ -1,5 +1,7 @@
 #include "compiler/codegen/loops.h"
 
+#include "compiler/codegen/totals.h"
+
 enum { MOST_UNROLLED_POINTS = 256, MOST_UNROLLED_OPERATIONS = 2048 };
 
 static int points_of(const rp_loops *l) { return l->lanes * l->repeats; }
@@ -25,14 +27,68 @@ int rp_loops_unrolled(const rp_loops *l) {
 
 int rp_loops_early_words(const rp_loops *l) { return (int)rp_min(128, 36864 / l->threads); }
 
+int rp_loops_dealt(const rp_loops *l) {
+  int count = 1;
+  while (count < l->lanes) count *= 2;
+  return l->deals && l->repeats == 1 && count > 1 && count <= l->team ? count : 0;
+}
+
+static uint64_t folds_in(rp_graph *g, rp_expr e) {
+  rp_exprs parts = e->traits & RP_HAS_FOLD ? rp_parts(g, &e, 1) : (rp_exprs){0};
+  uint64_t folds = 0;
+  RP_EACH (part, parts)
+    if ((*part)->op == RP_OP_FOLD) folds |= UINT64_C(1) << (*part)->i;
+  return folds;
+}
+
+int rp_wave_end(rp_graph *g, const rp_node *node, int first) {
+  int end = first;
+  while (end < (int)node->folds.count && !(folds_in(g, node->folds.items[end].term) >> first))
+    end++;
+  return end;
+}
+
+void rp_loops_study_folds(rp_graph *g, rp_loops *l) {
+  const rp_node *node = l->node;
+  uint64_t lane = l->outer.count ? UINT64_C(1) << l->outer.vars[l->outer.count - 1] : 0;
+  l->deals = node->folds.count;
+  for (size_t i = 0; i < node->folds.count; i++) {
+    rp_expr term = node->folds.items[i].term;
+    bool needs_lanes = folds_in(g, term) & ~l->shared_folds;
+    l->deals &= !needs_lanes;
+    l->shared_folds |= (uint64_t)(!needs_lanes && !(term->vars & lane)) << i;
+  }
+  for (int i = 0; i < (int)node->folds.count; i = rp_wave_end(g, node, i)) l->waves++;
+  RP_EACH (store, node->stores) l->deals &= !rp_store_is_inner(node, store);
+}
+
 typedef struct {
   rp_printer *p;
   const rp_loops *l;
-  int warp;
-  rp_expr thread, team, member, live;
-  uint64_t common; // The folds that have one result for all of a team's points.
-  rp_table *made;  // Instances, which are each asked for several times.
+  rp_expr thread, apart, team, member, live;
+  rp_expr own; // The lane that it stores, if they are dealt.
 } kernel;
+
+static kernel kernel_of(rp_printer *p, const rp_loops *l, rp_expr block, rp_expr thread) {
+  rp_graph *g = p->graph;
+  int teams = l->threads / l->team;
+  kernel k = {p, l, .thread = thread};
+  if (l->room.blocks) {
+    k.apart = rp_with(g, RP_OP_DIV, block, l->room.blocks);
+    block = rp_with(g, RP_OP_MOD, block, l->room.blocks);
+  }
+  rp_expr own =
+      l->columns ? rp_with(g, RP_OP_MOD, thread, teams) : rp_with(g, RP_OP_DIV, thread, l->team);
+  k.member =
+      l->columns ? rp_with(g, RP_OP_DIV, thread, teams) : rp_with(g, RP_OP_MOD, thread, l->team);
+  // Teams past the last repeat its work, so that every thread reaches every barrier.
+  rp_expr team = rp_add(g, rp_with(g, RP_OP_MUL, block, teams), own);
+  k.team = rp_with(g, RP_OP_MIN, team, teams_of(l) - 1);
+  k.live = rp_with(g, RP_OP_LT, team, teams_of(l));
+  if (rp_loops_dealt(l))
+    k.own = rp_with(g, RP_OP_MIN, rp_with(g, RP_OP_MOD, k.member, rp_loops_dealt(l)), l->lanes - 1);
+  return k;
+}
 
 // One turn of the inner loops, or the outer loops alone if `position` is NULL.
 typedef struct {
@@ -47,15 +103,19 @@ static turn turn_at(const kernel *k, rp_expr number) {
                 rp_with(g, RP_OP_LT, position, vectors)};
 }
 
-static void make_instances(const kernel *k, rp_expr e, turn t, rp_exprs *list) {
+// Appends `e` at each of the thread's points in the turn: outer points first, then the width.
+static void add_instances(const kernel *k, rp_expr e, turn t, rp_exprs *list) {
   rp_graph *g = k->p->graph;
   const rp_loops *l = k->l;
   int repeated = l->repeats > 1 ? l->outer.vars[l->outer.count - 2] : -1;
   rp_node shrunk = *l->node;
   if (repeated >= 0) shrunk.extents[repeated] /= l->repeats;
-  for (int point = 0; point < points_of(l); point++) {
+  bool dealt = k->own && !t.position;
+  for (int point = 0; point < (dealt ? 1 : points_of(l)); point++) {
     rp_expr with[RP_MAX_VARS] = {0}, first = rp_with(g, RP_OP_MUL, k->team, l->lanes);
-    rp_group_split(g, &shrunk, &l->outer, rp_with(g, RP_OP_ADD, first, point % l->lanes), with);
+    rp_group_split(g, l->node, &l->room.apart, k->apart, with);
+    rp_group_split(g, &shrunk, &l->outer,
+                   rp_add(g, first, dealt ? k->own : rp_int(g, point % l->lanes)), with);
     if (repeated >= 0)
       with[repeated] = rp_with(g, RP_OP_ADD, rp_with(g, RP_OP_MUL, with[repeated], l->repeats),
                                point / l->lanes);
@@ -66,18 +126,6 @@ static void make_instances(const kernel *k, rp_expr e, turn t, rp_exprs *list) {
       RP_PUSH(g->arena, *list, rp_instance(g, e, with, points_of(l), point));
     }
   }
-}
-
-// Appends `e` at each of the thread's points in the turn: outer points first, then the width.
-static void add_instances(const kernel *k, rp_expr e, turn t, rp_exprs *list) {
-  rp_arena *arena = k->p->graph->arena;
-  rp_expr key[] = {e, t.position};
-  rp_exprs *made = rp_table_get(k->made, key, sizeof key);
-  if (!made) {
-    make_instances(k, e, t, made = RP_NEW(arena, rp_exprs, 1));
-    rp_table_put(k->made, key, sizeof key, made);
-  }
-  RP_EACH (instance, *made) RP_PUSH(arena, *list, *instance);
 }
 
 // The turns that are printed side by side in lap `lap` of the loop.
@@ -107,9 +155,9 @@ static void add_in_turns(const kernel *k, rp_expr e, const turn *turns, rp_exprs
   for (int i = 0; i < rp_loops_unrolled(k->l); i++) add_instances(k, e, turns[i], list);
 }
 
-// All that the kernel computes outside loops.
-static rp_exprs straight_roots(const kernel *k) {
-  const rp_node *node = k->l->node;
+rp_exprs rp_loops_roots(rp_printer *p, const rp_loops *l, rp_expr block, rp_expr thread) {
+  const kernel whole = kernel_of(p, l, block, thread), *k = &whole;
+  const rp_node *node = l->node;
   const turn *turns = laps_of(k->l) == 1 ? turns_of(k, rp_int(k->p->graph, 0)) : NULL;
   rp_exprs roots = {0};
   RP_EACH (fold, node->folds)
@@ -139,82 +187,63 @@ static void accumulate(rp_printer *p, rp_op op, const char *type, const char *to
     rp_line(p, "%s = %s ? %s : %s;", total, rp_print(p, valid), next, total);
 }
 
-// Gives every thread of a team the team's totals: by shuffles within a warp, then through shared
-// memory. Each thread combines them in the same order.
-static void share_totals(const kernel *k, rp_op op, rp_expr result, const char *const *totals,
-                         int points) {
+static rp_totals begin_totals(const kernel *k, int number) {
+  rp_printer *p = k->p;
+  rp_graph *g = p->graph;
+  rp_fold fold = k->l->node->folds.items[number];
+  bool shared = k->l->repeats == 1 && k->l->shared_folds >> number & 1;
+  rp_totals t = {fold.op, rp_fold_result(g, number, fold.term->type),
+                 .count = shared ? 1 : points_of(k->l), .own = shared ? NULL : k->own};
+  const char *type = rp_type_text(t.result);
+  t.names = RP_NEW(g->arena, const char *, (size_t)t.count);
+  for (int i = 0; i < t.count; i++)
+    rp_line(p, "%s %s = %s;", type, t.names[i] = rp_new_name(p, 'f'),
+            rp_print_as(p, rp_fold_identity(g, fold.op, t.result->type), type));
+  return t;
+}
+
+static void print_wave(const kernel *k, int first, int count, int warp) {
   rp_printer *p = k->p;
   rp_graph *g = p->graph;
   const rp_loops *l = k->l;
-  const char *type = rp_type_text(result);
-  int stride = l->columns ? l->threads / l->team : 1, span = stride * l->team;
-  int covered = (int)rp_max(stride, rp_min(k->warp, span)), parts = span / covered;
-  for (int mask = stride; mask < covered; mask *= 2)
-    for (int i = 0; i < points; i++) {
-      const char *other = rp_arena_format(g->arena, "shuffle(%s, %d)", totals[i], mask);
-      rp_line(p, "%s = %s;", totals[i], rp_combine_text(p, op, type, totals[i], other));
-    }
-  if (parts == 1) return;
-  int size = (int)rp_dtype_size(result->type), each = l->threads / covered * stride * size;
-  int start = (int)p->step->shared_bytes;
-  p->step->shared_bytes += (uint32_t)rp_round_up((int64_t)each * points, 16);
-  rp_expr column = rp_with(g, RP_OP_MOD, k->thread, stride);
-  rp_expr own = rp_with(g, RP_OP_MUL, rp_with(g, RP_OP_DIV, k->thread, covered), stride);
-  rp_expr first = rp_with(g, RP_OP_MUL, rp_with(g, RP_OP_DIV, k->thread, span), parts * stride);
-  const char *to = rp_print(p, rp_with(g, RP_OP_MUL, rp_add(g, own, column), size));
-  const char *from = rp_print(p, rp_with(g, RP_OP_MUL, rp_add(g, first, column), size));
-  const char *writes =
-      rp_print(p, rp_with(g, RP_OP_LT, rp_with(g, RP_OP_MOD, k->thread, covered), stride));
-  for (int i = 0; i < points; i++)
-    rp_line(p, "if (%s) shared_put(%s + %d, %s);", writes, to, start + i * each, totals[i]);
-  rp_line(p, "block_barrier();");
-  for (int i = 0; i < points; i++) {
-    rp_line(p, "shared_get(%s + %d, %s);", from, start + i * each, totals[i]);
-    rp_open(p, "for (int part = 1; part < %d; part++)", parts);
-    rp_line(p, "%s other;", type);
-    rp_line(p, "shared_get(%s + %d + part * %d, other);", from, start + i * each, stride * size);
-    rp_line(p, "%s = %s;", totals[i], rp_combine_text(p, op, type, totals[i], "other"));
-    rp_close(p, "");
-  }
-}
-
-// Whether the term is the same at all of a team's points, as a norm's is inside a product.
-static bool is_common(const kernel *k, rp_expr term) {
-  const rp_loops *l = k->l;
-  rp_exprs parts = rp_parts(k->p->graph, &term, 1);
-  RP_EACH (part, parts)
-    if ((*part)->op == RP_OP_FOLD && !(k->common >> (*part)->i & 1)) return false;
-  uint64_t lane = l->outer.count ? UINT64_C(1) << l->outer.vars[l->outer.count - 1] : 0;
-  return l->repeats == 1 && !(term->vars & lane);
-}
-
-static void print_fold(kernel *k, int number) {
-  rp_printer *p = k->p;
-  rp_graph *g = p->graph;
-  const rp_loops *l = k->l;
-  rp_fold fold = l->node->folds.items[number];
-  bool common = is_common(k, fold.term);
-  int points = common ? 1 : points_of(l);
-  k->common |= (uint64_t)common << number;
-  rp_expr result = rp_fold_result(g, number, fold.term->type);
-  const char *type = rp_type_text(result),
-             **totals = RP_NEW(g->arena, const char *, (size_t)points);
-  for (int i = 0; i < points; i++)
-    rp_line(p, "%s %s = %s;", type, totals[i] = rp_new_name(p, 'f'),
-            rp_print_as(p, rp_fold_identity(g, fold.op, result->type), type));
+  rp_totals *totals = RP_NEW(g->arena, rp_totals, (size_t)count);
+  for (int f = 0; f < count; f++) totals[f] = begin_totals(k, first + f);
   const turn *turns = open_turns(k);
-  rp_exprs terms = {0};
-  add_in_turns(k, fold.term, turns, &terms);
-  rp_print_loads(p, terms, RP_LOADS_ALL, INT32_MAX);
-  for (int i = 0; i < (int)terms.count; i++)
-    if (i / l->width % points_of(l) < points)
-      accumulate(p, fold.op, type, totals[i / l->width % points_of(l)], terms.items[i],
-                 turns[i / l->width / points_of(l)].valid);
+  for (int f = 0; f < count; f++) {
+    rp_exprs terms = {0};
+    add_in_turns(k, l->node->folds.items[first + f].term, turns, &terms);
+    rp_print_loads(p, terms, RP_LOADS_ALL, INT32_MAX);
+    for (int i = 0; i < (int)terms.count; i++)
+      if (i / l->width % points_of(l) < totals[f].count)
+        accumulate(p, totals[f].op, rp_type_text(totals[f].result),
+                   totals[f].names[i / l->width % points_of(l)], terms.items[i],
+                   turns[i / l->width / points_of(l)].valid);
+  }
   close_turns(k);
-  share_totals(k, fold.op, result, totals, points);
-  for (int i = 0; i < points_of(l); i++)
-    rp_bind(p, rp_fold_result(g, number * points_of(l) + i, result->type),
-            (rp_printed){.name = totals[i % points]});
+  rp_share_totals(p, l, k->thread, warp, totals, count);
+  for (int f = 0; f < count; f++)
+    for (int i = 0; i < points_of(l); i++)
+      rp_bind(p, rp_fold_result(g, (first + f) * points_of(l) + i, totals[f].result->type),
+              (rp_printed){.name = totals[f].names[i % totals[f].count]});
+}
+
+// Members that have the same results share the blocks that are to receive them.
+static void send(const kernel *k, rp_value *value, rp_exprs offsets, rp_exprs elements, turn t) {
+  rp_printer *p = k->p;
+  rp_graph *g = p->graph;
+  const rp_loops *l = k->l;
+  int apart = t.position ? l->team : k->own ? rp_loops_dealt(l) : 1, alike = l->team / apart;
+  rp_expr gate = t.position
+                     ? t.valid
+                     : rp_with(g, RP_OP_LT, rp_with(g, RP_OP_MOD, k->member, apart), l->lanes);
+  RP_EACH (element, elements) rp_print(p, *element);
+  rp_expr lap = rp_open_loop(p, rp_ceil_div(l->room.blocks, alike));
+  rp_expr block =
+      rp_add(g, rp_with(g, RP_OP_MUL, lap, alike), rp_with(g, RP_OP_DIV, k->member, apart));
+  rp_line(p, "int receiver = %s;", rp_print(p, block));
+  rp_print_stores(p, value, offsets.items, elements.items, elements.count,
+                  rp_and(g, rp_and(g, k->live, gate), rp_with(g, RP_OP_LT, block, l->room.blocks)));
+  rp_close(p, "");
 }
 
 // The node's inner stores in these turns, or else its outer ones.
@@ -233,39 +262,42 @@ static void print_stores(const kernel *k, const turn *turns, int count) {
           continue;
         }
         add_instances(k, rp_value_offset(g, store->value, store->index), *t, &offsets);
-        rp_print_stores(p, store->value, offsets.items, elements.items, elements.count,
-                        rp_and(g, k->live, t->valid));
+        if (rp_nearby_name(p, store->value))
+          send(k, store->value, offsets, elements, *t);
+        else
+          rp_print_stores(p, store->value, offsets.items, elements.items, elements.count,
+                          rp_and(g, k->live, t->valid));
       }
 }
 
-void rp_print_loops(rp_printer *p, const rp_loops *l, const char *wait, int warp) {
+void rp_print_loops_work(rp_printer *p, const rp_loops *l, rp_expr block, rp_expr thread,
+                         int warp) {
   rp_graph *g = p->graph;
-  int teams = l->threads / l->team;
-  rp_expr block = rp_bind_var(p, rp_loops_blocks(l),
-                              rp_arena_format(g->arena, "block_index() - %d", (int)l->first_block));
-  kernel k = {p, l, warp, .thread = rp_bind_var(p, l->threads, "thread_index()"),
-              .made = &(rp_table){.arena = g->arena}};
-  p->step->grid[0] = (uint32_t)(l->first_block + rp_loops_blocks(l));
-  p->step->block[0] = (uint32_t)l->threads;
-  rp_expr own = l->columns ? rp_with(g, RP_OP_MOD, k.thread, teams)
-                           : rp_with(g, RP_OP_DIV, k.thread, l->team);
-  k.member = l->columns ? rp_with(g, RP_OP_DIV, k.thread, teams)
-                        : rp_with(g, RP_OP_MOD, k.thread, l->team);
-  // Teams past the last repeat its work, so that every thread reaches every barrier.
-  rp_expr team = rp_add(g, rp_with(g, RP_OP_MUL, block, teams), own);
-  k.team = rp_with(g, RP_OP_MIN, team, teams_of(l) - 1);
-  k.live = rp_with(g, RP_OP_LT, team, teams_of(l));
-
-  rp_exprs roots = straight_roots(&k);
-  p->relaxed = rp_may_relax(g, l->node);
-  rp_print_loads(p, roots, RP_LOADS_EARLY, rp_loops_early_words(l));
-  rp_line(p, "%s", wait);
-  rp_print_loads(p, roots, RP_LOADS_UNFOLDED, INT32_MAX);
-  for (size_t i = 0; i < l->node->folds.count; i++) print_fold(&k, (int)i);
-  print_stores(&k, &(turn){NULL, rp_with(g, RP_OP_LT, k.member, 1)}, 1);
+  kernel k = kernel_of(p, l, block, thread);
+  p->relaxed = l->relaxed;
+  for (int first = 0, end; first < (int)l->node->folds.count; first = end) {
+    end = rp_wave_end(g, l->node, first);
+    print_wave(&k, first, end - first, warp);
+  }
+  print_stores(&k, &(turn){NULL, rp_with(g, RP_OP_LT, k.member, k.own ? l->lanes : 1)}, 1);
   bool inner = false;
   RP_EACH (store, l->node->stores) inner |= rp_store_is_inner(l->node, store);
   if (!inner) return;
   print_stores(&k, open_turns(&k), rp_loops_unrolled(l));
   close_turns(&k);
+}
+
+void rp_print_loops(rp_printer *p, const rp_loops *l, const char *wait, int warp) {
+  rp_graph *g = p->graph;
+  rp_expr block = rp_bind_var(p, rp_loops_blocks(l),
+                              rp_arena_format(g->arena, "block_index() - %d", (int)l->first_block));
+  rp_expr thread = rp_bind_var(p, l->threads, "thread_index()");
+  p->step->grid[0] = (uint32_t)(l->first_block + rp_loops_blocks(l));
+  p->step->block[0] = (uint32_t)l->threads;
+  rp_exprs roots = rp_loops_roots(p, l, block, thread);
+  p->relaxed = l->relaxed;
+  rp_print_loads(p, roots, RP_LOADS_EARLY, rp_loops_early_words(l));
+  rp_line(p, "%s", wait);
+  rp_print_loads(p, roots, RP_LOADS_UNFOLDED, INT32_MAX);
+  rp_print_loops_work(p, l, block, thread, warp);
 }

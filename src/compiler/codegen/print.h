@@ -73,9 +73,12 @@ typedef enum rp_loads {
 // Prints those of the roots' fetches now, neighbours as one wide load, until they fill `words`
 // registers. Fetches at variables that are not bound are left.
 void rp_print_loads(rp_printer *p, rp_exprs roots, rp_loads which, int words);
+// NULL if the value is not nearby.
+const char *rp_nearby_name(const rp_printer *p, const rp_value *value);
 // The text of `count` elements as stored in `type`: their words, with commas between.
 const char *rp_pack_text(rp_printer *p, rp_dtype type, const rp_expr *elements, int count);
-// Stores each element at its offset if the bool `gate` holds, neighbours as one wide store.
+// Stores each element at its offset if the bool `gate` holds, neighbours as one wide store. A
+// nearby value is stored in the block that the int `receiver` names.
 void rp_print_stores(rp_printer *p, rp_value *value, const rp_expr *offsets,
                      const rp_expr *elements, size_t count, rp_expr gate);
 // Whether the expressions are fetches of neighbours, at an address that is aligned to all of them.

@@ -48,7 +48,8 @@ static access describe(const rp_loops *l, const rp_value *value, rp_expr offset)
               .width = motion_along(offset, var_from_end(&l->inner, 0)),
               .inner = (offset->vars & rp_inner_vars(l->node)) != 0,
               .elements =
-                  rp_min(rp_node_points(l->node, offset->vars), rp_shape_elements(&value->shape))};
+                  rp_min(rp_node_points(l->node, offset->vars & ~rp_group_vars(&l->room.apart)),
+                         rp_shape_elements(&value->shape))};
   int64_t step, stride;
   if (a.repeats == STILL || !rp_stride_of(offset, repeated, &step)) return a;
   for (int i = 0; i < l->inner.count; i++) {
@@ -102,21 +103,24 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
          warp = target->subgroup_size ? target->subgroup_size : 32;
   double within = l->columns ? fmax(warp / together, 1) : warp;
   double shuffles = log2(fmin(l->team, within)), parts = l->team > within ? l->team / within : 0;
-  instructions += folds * points * (2 * shuffles + 2 * parts);
-  wavefronts += folds * points * (shuffles + parts);
+  double shared = l->repeats == 1 ? __builtin_popcountll(l->shared_folds) : 0;
+  double exchanges = rp_loops_dealt(l) ? folds * (shuffles + parts) + (folds - shared) * 2 * points
+                                       : (shared + (folds - shared) * points) * (shuffles + parts);
+  instructions += 2 * exchanges;
+  wavefronts += exchanges;
   l->registers = (int)fmin(registers, 255);
   double resident = fmin(2048, 65536 / fmin(registers, 255)) / l->threads;
   double trips = ceil(each / fmax(floor(resident), 1));
-  if (rp_loops_unrolled(l) < turns) trips *= ceil(turns / rp_loops_unrolled(l)) * fmax(folds, 1);
+  if (rp_loops_unrolled(l) < turns) trips *= ceil(turns / rp_loops_unrolled(l)) * fmax(l->waves, 1);
   double issue = instructions * fmax(warps / 4, 2.5), cache = wavefronts * warps;
   // Weights cost little where they are all on their way before the wait.
-  bytes += weight_bytes * (late == 0 && each == 1 ? 0.35 : 0.7);
+  bytes += weight_bytes * (late == 0 && each == 1 && weight_bytes < 1 << 22 ? 0.35 : 0.7);
   double traffic = bytes / (blocks / each) / fmin(56, 3000 / units);
   double busy = fmax(issue, fmax(cache, traffic));
   double waiting =
-      500 * trips + late + folds * (30 * shuffles + (parts ? 80 : 0)) + 25 * each + 2 * warps;
+      500 * trips + late + l->waves * (30 * shuffles + (parts ? 80 : 0)) + 25 * each + 2 * warps;
   // Blocks that are not alone on their multiprocessor may be placed unevenly.
-  if (target->features & RP_FEATURE_DEPENDENT_LAUNCH && blocks > 8)
+  if (target->features & RP_FEATURE_DEPENDENT_LAUNCH && blocks > 8 && !l->room.blocks)
     waiting += each > 1                               ? 300 + 0.3 * fmin(busy, 4000)
                : l->threads % 128 || l->threads < 256 ? 150
                                                       : 0;
@@ -138,7 +142,9 @@ static bool is_sound(const rp_loops *l) {
       (l->team > 1 && l->team >= 2 * (l->inner.size / l->width)))
     return false;
   if (l->columns ? l->team > 1 && (teams & (teams - 1)) : !power && l->team % 32) return false;
-  if (l->threads > 64 && teams >= 2 * (l->outer.size / points) && teams > 1) return false;
+  if (l->room.blocks ? l->threads != l->room.threads || rp_loops_blocks(l) > l->room.blocks
+                     : l->threads > 64 && teams >= 2 * (l->outer.size / points) && teams > 1)
+    return false;
   int64_t shared =
       (int64_t)l->node->folds.count * points * (l->columns ? l->threads : l->threads / 32) * 8;
   return (l->team == 1 || shared <= 32768) && rp_loops_blocks(l) < INT32_MAX &&
@@ -162,7 +168,7 @@ static bool can_stage(const rp_loops *l, accesses all, const rp_target *target) 
   enum { FEWEST_BYTES = 24 << 10 };
   int64_t bytes = 0;
   RP_EACH (a, all) bytes += a->matrix * a->size * l->inner.size * l->lanes * (l->threads / l->team);
-  return target->features & RP_FEATURE_TENSOR_MAPS && bytes >= FEWEST_BYTES &&
+  return target->features & RP_FEATURE_TENSOR_MAPS && !l->room.blocks && bytes >= FEWEST_BYTES &&
          bytes <= target->shared_bytes * 2 / 3 && rp_loops_blocks(l) <= target->multiprocessors;
 }
 
@@ -186,6 +192,10 @@ static void offer_teams(rp_emitter *e, rp_menu *menu, rp_loops l, accesses all) 
       rp_ceil_div(l.outer.size / (l.lanes * l.repeats), rp_max(e->target->multiprocessors, 1));
   for (size_t i = 0; i < RP_COUNT(teams); i++) {
     l.team = teams[i];
+    if (l.room.blocks) {
+      offer_block(e, menu, l, all, l.room.threads / l.team);
+      continue;
+    }
     for (int count = 1; count <= 512; count *= 2) offer_block(e, menu, l, all, count);
     int64_t count = rp_round_up(one_wave, rp_ceil_div(32, l.team));
     if (count & (count - 1)) offer_block(e, menu, l, all, count);
@@ -266,19 +276,23 @@ static const char *family_of(const rp_loops *l) {
   return !l->node->folds.count ? "map" : l->columns ? "columns" : "rows";
 }
 
-rp_loops rp_schedule_loops(rp_emitter *e, const rp_node *source) {
+// Also gives the loops in their order, and their accesses.
+static rp_menu *menu_of(rp_emitter *e, const rp_node *source, rp_room room, rp_loops *loops,
+                        accesses *found) {
   rp_graph *g = e->graph;
   const rp_node *node = rp_addressed(g, source);
   rp_expr lead = leading_offset(g, node),
           order = rp_value_offset(g, node->stores.items->value, node->stores.items->index);
-  rp_loops l = {node, .inner = rp_group_of(node, rp_inner_vars(node), lead)};
-  l.outer = rp_group_of(node, rp_outer_vars(node), lead);
+  rp_loops l = {node, room, .inner = rp_group_of(node, rp_inner_vars(node), lead)};
+  uint64_t outer = rp_outer_vars(node) & ~rp_group_vars(&room.apart);
+  l.outer = rp_group_of(node, outer, lead);
   if (motion_along(lead, var_from_end(&l.outer, 0)) == BY_ONE)
     l.columns = true;
   else
-    l.outer = rp_group_of(node, rp_outer_vars(node), order);
+    l.outer = rp_group_of(node, outer, order);
 
   count_operations(g, &l);
+  rp_loops_study_folds(g, &l);
   accesses all = {0};
   rp_exprs loads = rp_node_loads(g, node);
   rp_exprs matrix = rp_loops_matrix(g, &l);
@@ -298,13 +312,32 @@ rp_loops rp_schedule_loops(rp_emitter *e, const rp_node *source) {
         : i                ? "x"
                            : " ",
         node->extents[i < l.outer.count ? l.outer.vars[i] : l.inner.vars[i - l.outer.count]]);
-  rp_text_add(&signature, ", %zu folds, %d operations, accesses %016" PRIx64, node->folds.count,
-              l.operations, (uint64_t)XXH3_64bits(all.items, all.count * sizeof(access)));
+  rp_text_add(&signature, ", %zu folds in %d waves%s, %d operations, accesses %016" PRIx64,
+              node->folds.count, l.waves, l.deals ? " dealt" : "", l.operations,
+              (uint64_t)XXH3_64bits(all.items, all.count * sizeof(access)));
+  if (room.blocks) rp_text_add(&signature, ", in %d blocks of %d", room.blocks, room.threads);
   rp_menu *menu = rp_menu_for(e, signature.chars, &knobs);
   if (!menu->choices.count) offer(e, menu, l, all);
+  *loops = l, *found = all;
+  return menu;
+}
+
+float rp_loops_time(rp_emitter *e, const rp_node *source, rp_room room) {
+  return rp_menu_least(menu_of(e, source, room, &(rp_loops){0}, &(accesses){0}));
+}
+
+rp_loops rp_schedule_loops(rp_emitter *e, const rp_node *source) {
+  return rp_schedule_within(e, source, (rp_room){0});
+}
+
+rp_loops rp_schedule_within(rp_emitter *e, const rp_node *source, rp_room room) {
+  rp_loops l;
+  accesses all;
+  rp_menu *menu = menu_of(e, source, room, &l, &all);
   const int16_t *chosen = rp_menu_choose(e, menu)->knobs;
   l.lanes = chosen[LANES], l.repeats = chosen[REPEATS], l.width = chosen[WIDTH];
   l.team = chosen[TEAM], l.staged = chosen[STAGED], l.threads = chosen[THREADS];
+  l.relaxed = rp_may_relax(e->graph, l.node);
   l.microseconds = (float)estimate(&l, all, e->target);
   return l;
 }

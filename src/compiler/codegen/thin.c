@@ -63,6 +63,15 @@ static bool rows_agree(rp_graph *g, const rp_node *reader, const rp_node *produc
              rp_group_position(g, reader, &sum);
 }
 
+rp_expr rp_recomputed(rp_graph *g, rp_expr load) {
+  const rp_node *map = load->value->node;
+  rp_expr with[RP_MAX_VARS];
+  return !map->folds.count && map->stores.count == 1 && rp_is_int(rp_load_gate(g, load), true) &&
+                 locate(g, load, with)
+             ? take_work(g, NULL, map, with)
+             : NULL;
+}
+
 static int64_t operations_of(rp_graph *g, const rp_node *node) {
   rp_exprs parts = rp_node_parts(g, node);
   int64_t count = 1;
@@ -116,6 +125,32 @@ static void absorb_operand(rp_graph *g, rp_node *node, rp_expr load) {
   rp_node_add_origins(g, node, producer);
 }
 
+// Takes out of a product the factors that come from folds and are the same all along the row, and
+// puts them on `scaled`.
+static rp_expr take_factors(rp_graph *g, const rp_node *node, rp_expr e, rp_expr *scaled) {
+  if (!(e->traits & RP_HAS_FOLD) || (e->op != RP_OP_MUL && e->op != RP_OP_DIV)) return e;
+  for (int side = 1; side >= (e->op == RP_OP_DIV); side--) {
+    rp_expr factor = e->args[side];
+    if (!(factor->traits & RP_HAS_FOLD) || factor->vars & rp_inner_vars(node)) continue;
+    *scaled = rp_binary(g, e->op, *scaled, factor);
+    return take_factors(g, node, e->args[!side], scaled);
+  }
+  rp_expr first = take_factors(g, node, e->args[0], scaled);
+  return rp_binary(g, e->op, first,
+                   e->op == RP_OP_MUL ? take_factors(g, node, e->args[1], scaled) : e->args[1]);
+}
+
+// A norm's or a softmax's divisor scales the finished sum, which then need not wait for it.
+static void scale_afterwards(rp_graph *g, rp_node *node) {
+  for (size_t i = 1; i < node->folds.count; i++) {
+    rp_fold *fold = &node->folds.items[i];
+    if (fold->op != RP_OP_ADD || fold->term->type != RP_F32) continue;
+    rp_expr sum = rp_fold_result(g, (int)i, RP_F32), scaled = sum;
+    fold->term = take_factors(g, node, fold->term, &scaled);
+    if (scaled != sum) rp_node_rewrite(g, node, rp_replace, (rp_expr[]){sum, scaled});
+  }
+}
+
 // A map that combines a few of a product's results, as a gated unit does, sums them itself. So does
 // the end of another product over the same loops.
 static bool absorb_sums(rp_graph *g, rp_node *map, rp_exprs loads, const rp_node *product) {
@@ -162,6 +197,28 @@ bool rp_is_thin(rp_graph *g, const rp_node *node) {
   return rp_contraction_of(g, node, &c) && !rp_suits_tiles(&c);
 }
 
+// Several sums over rows of weights, as a recurrent cell has, are packed as each would be alone.
+static void pack_sums(rp_emitter *e, rp_node *node) {
+  rp_graph *g = e->graph;
+  rp_node *sums = RP_NEW(g->arena, rp_node, node->folds.count);
+  RP_EACH (store, node->stores)
+    if (rp_store_is_inner(node, store)) return;
+  for (size_t i = 0; i < node->folds.count; i++) {
+    rp_contraction c;
+    rp_fold *fold = &node->folds.items[i];
+    sums[i] = *node;
+    sums[i].kind = RP_KIND_CONTRACT, sums[i].folds.items = fold, sums[i].folds.count = 1;
+    if (fold->op != RP_OP_ADD || node->inner != 1 || !rp_contraction_of(g, &sums[i], &c) ||
+        c.a->op != RP_OP_LOAD || c.b->op != RP_OP_LOAD || c.a->traits & RP_HAS_CHECK ||
+        c.b->traits != RP_HAS_LOAD || c.b->type != RP_F32 || c.n.size <= 4)
+      return;
+  }
+  for (size_t i = 0; i < node->folds.count; i++) rp_pack_for_loops(e, &sums[i]);
+  int64_t *padded = &node->extents[node->outer];
+  for (size_t i = 0; i < node->folds.count; i++)
+    *padded = rp_max(*padded, sums[i].extents[node->outer]);
+}
+
 void rp_join_thin_products(rp_emitter *e) {
   rp_graph *g = e->graph;
   bool *thin = RP_NEW(g->arena, bool, g->nodes.count);
@@ -169,6 +226,7 @@ void rp_join_thin_products(rp_emitter *e) {
   RP_EACH (at, g->nodes) {
     rp_node *node = *at;
     g->origin = node->origins.items[0];
+    if (node->kind == RP_KIND_REDUCE && node->folds.count > 1) pack_sums(e, node);
     if ((thin[node->position] = rp_is_thin(g, node))) {
       node->folds.items->term = rp_rewrite(g, node->folds.items->term, from_output, node);
       rp_pack_for_loops(e, node);
@@ -189,6 +247,7 @@ void rp_join_thin_products(rp_emitter *e) {
     rp_expr term = (*node)->folds.items->term;
     for (int side = 0; side < 2 && (*node)->stores.count && term->op == RP_OP_MUL; side++)
       absorb_operand(g, *node, term->args[side]);
+    scale_afterwards(g, *node);
   }
   rp_graph_sweep(g);
 }

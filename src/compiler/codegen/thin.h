@@ -6,6 +6,8 @@
 #include "compiler/targets/emit.h"
 
 bool rp_is_thin(rp_graph *g, const rp_node *node);
+// What the load gives, as the map that stores it computes it. NULL if its node is no such map.
+rp_expr rp_recomputed(rp_graph *g, rp_expr load);
 // Turns each into a plain sum over packed weights, and leaves the graph swept.
 void rp_join_thin_products(rp_emitter *e);
 

@@ -3,6 +3,7 @@
 // unused.
 #include "compiler/targets/menu.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -60,6 +61,13 @@ static bool parse_choice(const char *text, const rp_knobs *knobs, rp_choice *cho
     text = end + (*end == ' ');
   }
   return !*text;
+}
+
+float rp_menu_least(rp_menu *menu) {
+  if (menu->least) return menu->least;
+  menu->least = INFINITY;
+  RP_EACH (choice, menu->choices) menu->least = fminf(menu->least, choice->microseconds);
+  return menu->least;
 }
 
 static void choose(rp_emitter *e, rp_menu *menu) {

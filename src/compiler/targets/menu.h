@@ -23,12 +23,15 @@ typedef struct rp_menu {
   const rp_knobs *knobs;
   RP_LIST(rp_choice) choices;
   const rp_choice *chosen;
+  float least;
 } rp_menu;
 
 // The menu of all nodes with this signature, which spells all that the choices depend on. A new one
 // has no choices yet.
 rp_menu *rp_menu_for(rp_emitter *e, const char *signature, const rp_knobs *knobs);
 const rp_choice *rp_menu_choose(rp_emitter *e, rp_menu *menu);
+// The least of its estimates, which is infinite if it has no choices.
+float rp_menu_least(rp_menu *menu);
 // As a tuning file spells it: "lanes=4 team=32".
 const char *rp_choice_text(rp_arena *arena, const rp_knobs *knobs, const rp_choice *choice);
 

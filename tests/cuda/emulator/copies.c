@@ -5,15 +5,15 @@
 
 #include <string.h>
 
-static void set_landing(word *first, bool landing) {
-  for (int i = 0; i < 4; i++) first[i].landing = landing;
+static void set_landing(word *first, int size, bool landing) {
+  for (int i = 0; i < size / 4; i++) first[i].landing = landing;
 }
 
 void emu_copy(char *to, const char *from, int wanted) {
   thread *t = emu.self;
   word *words = emu_shared_words(t->block, to, 16, 16);
   emu_access_shared(t, to, 16, true);
-  set_landing(words, true);
+  set_landing(words, 16, true);
   copy *c = APPEND(t->copies);
   *c = (copy){.to = to, .group = t->copy_groups};
   REQUIRE((uintptr_t)from % 16 == 0, "cp.async from %p is misaligned", (const void *)from);
@@ -33,7 +33,7 @@ void emu_copy_wait(unsigned pending) {
       t->copies.at[kept++] = *c;
       continue;
     }
-    set_landing(emu_shared_words(t->block, c->to, 16, 16), false);
+    set_landing(emu_shared_words(t->block, c->to, 16, 16), 16, false);
     emu_access_shared(t, c->to, 16, true);
     memcpy(c->to, c->bytes, 16);
   }
@@ -91,7 +91,12 @@ void emu_barrier_wait(void *barrier, int parity) {
     emu_sleep("mbarrier.try_wait", barrier);
 }
 
-// The bulk copies and st.async that are on their way to one barrier, in pieces of 16 bytes.
+int emu_barrier_test(void *barrier, int parity) {
+  emu_access_shared(emu.self, barrier, 8, false);
+  return barrier_at(emu.self->block, barrier)->phase != parity;
+}
+
+// The bulk copies and st.async that are on their way to one barrier, in pieces of up to 16 bytes.
 typedef struct transfer {
   block *owner;
   void *barrier;
@@ -115,15 +120,15 @@ static transfer *transfer_to(block *owner, void *barrier) {
   return found;
 }
 
-static void add_piece(transfer *t, char *to, const void *bytes) {
-  word *words = emu_shared_words(t->owner, to, 16, 16);
+static void add_piece(transfer *t, char *to, const void *bytes, int size) {
+  word *words = emu_shared_words(t->owner, to, size, size);
   REQUIRE(!words->landing, "two copies to shared byte %td are in flight", to - t->owner->shared);
   REQUIRE(!words->products, "copies to shared byte %td while wgmma reads it",
           to - t->owner->shared);
-  for (int i = 0; i < 4; i++) words[i] = (word){.landing = true};
+  for (int i = 0; i < size / 4; i++) words[i] = (word){.landing = true};
   copy *piece = APPEND(t->pieces);
-  piece->to = to;
-  memcpy(piece->bytes, bytes, 16);
+  piece->to = to, piece->size = size;
+  memcpy(piece->bytes, bytes, size);
 }
 
 void emu_transfers_reset(void) {
@@ -142,12 +147,12 @@ bool emu_transfers_land(void) {
     mbarrier *m = barrier_at(t->owner, t->barrier);
     for (unsigned phase = m->phase; t->pieces.count && m->phase == phase;) {
       copy *piece = &t->pieces.at[--t->pieces.count];
-      set_landing(emu_shared_words(t->owner, piece->to, 16, 16), false);
-      memcpy(piece->to, piece->bytes, 16);
-      count(t->owner, m, 0, -16);
+      set_landing(emu_shared_words(t->owner, piece->to, piece->size, 4), piece->size, false);
+      memcpy(piece->to, piece->bytes, piece->size);
+      count(t->owner, m, 0, -piece->size);
     }
-    REQUIRE(!t->pieces.count, "an mbarrier's phase ends with %zu bytes still in flight",
-            16 * t->pieces.count);
+    REQUIRE(!t->pieces.count, "an mbarrier's phase ends with %zu copies still in flight",
+            t->pieces.count);
     return true;
   }
   return false;
@@ -166,7 +171,7 @@ typedef struct tile {
 static void deliver_row(void *context, const char *row) {
   tile *t = context;
   for (int i = 0; i < 128; i += 16, t->to += 16)
-    add_piece(t->transfer, (char *)emu_swizzle((uintptr_t)t->to), row + i);
+    add_piece(t->transfer, (char *)emu_swizzle((uintptr_t)t->to), row + i, 16);
 }
 
 void emu_load_tensor(char *to, void *barrier, const void *map, const int *at, const int *offsets) {
@@ -180,14 +185,14 @@ void emu_load_bytes(char *to, void *barrier, const char *from, int bytes) {
           "cp.async.bulk of %d bytes from %p", bytes, (const void *)from);
   emu_access_global(from, (size_t)bytes, false);
   transfer *t = transfer_to(emu.self->block, barrier);
-  for (int i = 0; i < bytes; i += 16) add_piece(t, to + i, from + i);
+  for (int i = 0; i < bytes; i += 16) add_piece(t, to + i, from + i, 16);
 }
 
-void emu_send(char *to, void *barrier, unsigned rank, const void *words) {
+void emu_send(char *to, void *barrier, unsigned rank, const void *words, int size) {
   REQUIRE(rank < emu.launch.cluster, "st.async to block %u of %u", rank, emu.launch.cluster);
   REQUIRE(emu.self->cluster_waits, "st.async to a block that may not have started");
   block *owner = &emu.blocks[rank];
   REQUIRE(owner->meeting.exited < emu.launch.threads, "st.async to a block that has exited");
   ptrdiff_t across = owner->shared - emu.self->block->shared;
-  add_piece(transfer_to(owner, (char *)barrier + across), to + across, words);
+  add_piece(transfer_to(owner, (char *)barrier + across), to + across, words, size);
 }

@@ -31,6 +31,7 @@ void *emu_grow(void *items, size_t count, size_t *capacity, size_t item_bytes);
 typedef struct copy {
   char *to, bytes[16];
   unsigned group;
+  int size;
 } copy;
 
 typedef struct thread {

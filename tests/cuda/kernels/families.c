@@ -76,6 +76,27 @@ static rp_value *gated_unit(rp_graph *g, rp_dtype type) {
                 rp_mul(g, gate, AT(both, row, rp_with(g, RP_OP_ADD, unit, hidden))));
 }
 
+// Layers for a few rows. Some are normed, and some take in an earlier layer or another input.
+static rp_value *small_network(rp_graph *g, rp_dtype type) {
+  int64_t rows = ONE_OF(1, 1, 1, 3);
+  rp_value *x = random_input(g, type, SHAPE(1, rows, ONE_OF(7, 48, 235))), *skip = x;
+  for (int64_t layers = ONE_OF(2, 3, 5); layers--;) {
+    int64_t n = ONE_OF(3, 12, 42, 64, 160), k = x->shape.dims[2].value;
+    const rp_shape *shape = SHAPE(1, rows, n);
+    rp_expr v[4];
+    rp_vars(g, SHAPE(1, rows, n, k), 0, v);
+    rp_value *sum = rp_contract(g, RP_F32, shape, SHAPE(k), AT(x, v[0], v[1], v[3]),
+                                AT(random_weight(g, RP_F32, SHAPE(n, k)), v[2], v[3]));
+    if (!random_below(3)) skip = random_input(g, type, shape);
+    rp_expr y =
+        rp_unary(g, RP_OP_TANH, rp_mul(g, rp_load(g, sum, v), number(g, 1 / sqrt((double)k))));
+    x = rp_map(g, RP_F32, shape, rp_add(g, y, rp_load(g, skip, v)));
+    if (n > 12 && !random_below(3)) x = norm_of(g, x);
+    if (random_below(2)) skip = x;
+  }
+  return x;
+}
+
 static rp_value *product_into_norm(rp_graph *g, rp_dtype type) {
   int64_t m = ONE_OF(9, 37), n = ONE_OF(48, 100), k = ONE_OF(256, 520);
   rp_value *x = product_of(g, type, 1, m, n, k, false), *y = norm_of(g, x);
@@ -154,8 +175,8 @@ static rp_value *concatenation(rp_graph *g, rp_dtype type) {
                      AT(random_weight(g, RP_F32, SHAPE(8, 3 * HALF)), v[1], v[4]));
 }
 
-static rp_value *attention(rp_graph *g, rp_dtype type) {
-  int64_t heads = ONE_OF(1, 2), queries = ONE_OF(1, 7, 64, 70), keys = ONE_OF(5, 64, 77, 200);
+static rp_value *attention_of(rp_graph *g, rp_dtype type, int64_t heads, int64_t queries,
+                              int64_t keys) {
   int64_t depth = ONE_OF(20, 32, 64, 64, 128), channels = random_below(4) ? depth : 24;
   rp_value *q = random_input(g, type, SHAPE(queries, heads, depth)),
            *k = random_input(g, type, SHAPE(keys, heads, depth));
@@ -180,6 +201,16 @@ static rp_value *attention(rp_graph *g, rp_dtype type) {
                      AT(shares, v[0], v[1], key), AT(values, key, v[0], rp_var(g, 2, channels)));
 }
 
+static rp_value *attention(rp_graph *g, rp_dtype type) {
+  int64_t heads = ONE_OF(1, 2), queries = ONE_OF(1, 7, 64, 70);
+  return attention_of(g, type, heads, queries, ONE_OF(5, 64, 77, 200));
+}
+
+static rp_value *few_queries(rp_graph *g, rp_dtype type) {
+  int64_t heads = ONE_OF(1, 2, 5), queries = ONE_OF(1, 1, 2, 4);
+  return attention_of(g, type, heads, queries, ONE_OF(130, 200, 256));
+}
+
 // Over the middle axis of integers, which must be exact.
 static rp_value *reduction(rp_graph *g, rp_dtype type) {
   (void)type;
@@ -196,10 +227,12 @@ const family families[] = {{"product", product},
                            {"thin product", thin_product},
                            {"norm", norm},
                            {"gated unit", gated_unit},
+                           {"small network", small_network},
                            {"product into a norm", product_into_norm},
                            {"convolutions", convolutions},
                            {"depthwise", depthwise},
                            {"concatenation", concatenation},
                            {"attention", attention},
+                           {"few queries", few_queries},
                            {"reduction", reduction}};
 const size_t family_count = RP_COUNT(families);

@@ -1,5 +1,5 @@
 // Runs every family of kernels, on the emulator or, under `make test-gpu`, on the GPU.
-// REPRISE_SEED and REPRISE_ROUNDS choose other and more cases.
+// REPRISE_SEED and REPRISE_ROUNDS choose other and more cases, and an argument one family.
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,7 +41,8 @@ static int close_device(void **state) {
   return 0;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+  if (argc > 1) cmocka_set_test_filter(argv[1]);
   struct CMUnitTest tests[family_count];
   for (size_t i = 0; i < family_count; i++)
     tests[i] = (struct CMUnitTest){families[i].name, agrees_with_the_reference,

@@ -1,6 +1,7 @@
 // Gives each node its kind of kernel.
 #include "compiler/codegen/loops.h"
 #include "compiler/codegen/thin.h"
+#include "compiler/targets/cuda/chain.h"
 #include "compiler/targets/cuda/operand.h"
 #include "compiler/targets/partial.h"
 #include "compiler/targets/pieces.h"
@@ -16,7 +17,10 @@ static void generate(rp_emitter *e) {
     if (taken[node->position]) continue;
     rp_emit_progress(e, "choosing kernels", node->position, g->nodes.count);
     g->origin = node->origins.items[0];
-    if (node->kind == RP_KIND_ATTENTION) {
+    rp_chain chain = rp_plan_chain(e, node->position, taken);
+    if (chain.links.count) {
+      rp_cuda_chain(e, &chain);
+    } else if (node->kind == RP_KIND_ATTENTION) {
       rp_cuda_attention(e, node);
     } else if (!rp_cuda_product(e, node)) {
       const rp_node *parts = rp_split_fold(g, node, (int64_t)e->target->multiprocessors * 512),

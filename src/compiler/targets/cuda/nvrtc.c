@@ -25,6 +25,7 @@
   X(hardware)                                                                                      \
   X(scalar)                                                                                        \
   X(staged)                                                                                        \
+  X(chain)                                                                                         \
   X(tile)                                                                                          \
   X(product)                                                                                       \
   X(attention)                                                                                     \

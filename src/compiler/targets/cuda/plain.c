@@ -33,6 +33,14 @@ static void stage_weights(rp_printer *p, rp_loops *l) {
   l->node = node;
 }
 
+void rp_cuda_note_weights(rp_cuda_source *s, const rp_node *node) {
+  rp_exprs loads = rp_node_loads(s->emitter->graph, node);
+  RP_EACH (load, loads)
+    if ((*load)->traits == RP_HAS_LOAD && (*load)->vars & rp_inner_vars(node) &&
+        (!s->weights || rp_value_bytes((*load)->value) > rp_value_bytes(s->weights)))
+      s->weights = (*load)->value;
+}
+
 void rp_cuda_bundle(rp_emitter *e, const rp_node *node, rp_bundle bundle) {
   rp_cuda_source s;
   rp_text name = {.arena = e->graph->arena};
@@ -40,11 +48,7 @@ void rp_cuda_bundle(rp_emitter *e, const rp_node *node, rp_bundle bundle) {
   RP_EACH (l, bundle) {
     s.registers = (int)rp_max(s.registers, l->registers);
     s.microseconds = fmaxf(s.microseconds, l->microseconds);
-    rp_exprs loads = rp_node_loads(e->graph, l->node);
-    RP_EACH (load, loads)
-      if ((*load)->traits == RP_HAS_LOAD && (*load)->vars & rp_inner_vars(l->node) &&
-          (!s.weights || rp_value_bytes((*load)->value) > rp_value_bytes(s.weights)))
-        s.weights = (*load)->value;
+    rp_cuda_note_weights(&s, l->node);
     rp_text_add(&name, "%s%s", name.length ? " + " : "", rp_loops_name(e->graph->arena, l));
   }
   rp_line(&s.body, "if (LAUNCH_AT == AT_START) launch_next();");
@@ -55,9 +59,12 @@ void rp_cuda_bundle(rp_emitter *e, const rp_node *node, rp_bundle bundle) {
             (int)rp_loops_blocks(bundle.items));
     stage_weights(&s.body, bundle.items);
   }
-
-  rp_print_bundle(&s.body, bundle,
-                  "wait_for_inputs();\n  if (LAUNCH_AT == AFTER_WAIT) launch_next();", 32);
+  rp_print_bundle(
+      &s.body, bundle,
+      rp_arena_format(e->graph->arena,
+                      "wait_for_inputs();\n  %sif (LAUNCH_AT == AFTER_WAIT) launch_next();",
+                      s.staged ? "rows.inputs_came();\n  " : ""),
+      32);
   if (s.staged) s.body.step->grid[0] = e->target->multiprocessors;
   rp_cuda_end(&s, name.chars, s.staged ? "staged.cuh" : "scalar.cuh", 1);
 }

@@ -37,6 +37,8 @@ void rp_cuda_begin_at(rp_cuda_source *s, rp_emitter *e, rp_draft *step);
 void rp_cuda_define(rp_cuda_source *s, const char *name, int64_t value);
 // Defines ELEMENT and, unless `columns` is 0, the parts of a warpgroup product of that width.
 void rp_cuda_define_products(rp_cuda_source *s, rp_tile_element element, int columns);
+// Keeps in `weights` the largest that a plain node's folds read.
+void rp_cuda_note_weights(rp_cuda_source *s, const rp_node *node);
 // Leaves the step for rp_cuda_link. `resident` blocks must fit a multiprocessor's
 // registers.
 void rp_cuda_end(rp_cuda_source *s, const char *name, const char *header, int resident);

@@ -89,6 +89,7 @@ DEVICE void barrier_expect(u64 *barrier, int bytes) { emu_barrier_arrive(barrier
 template <bool FROM_CLUSTER = false> DEVICE void barrier_wait(u64 *barrier, int parity) {
   emu_barrier_wait(barrier, parity);
 }
+DEVICE bool barrier_test(u64 *barrier, int parity) { return emu_barrier_test(barrier, parity); }
 
 DEVICE void prefetch_map(const TensorMap *) {}
 DEVICE void load_bytes(char *to, u64 *barrier, const char *from, int bytes) {
@@ -107,7 +108,12 @@ DEVICE void load_pixels(char *to, u64 *barrier, const TensorMap *map, int channe
 
 DEVICE void cluster_arrive() { emu_cluster_arrive(); }
 DEVICE void cluster_wait() { emu_cluster_wait(); }
-DEVICE void send_16(char *to, u64 *barrier, int rank, Words v) { emu_send(to, barrier, rank, &v); }
+DEVICE void send_16(char *to, u64 *barrier, int rank, Words v) {
+  emu_send(to, barrier, rank, &v, 16);
+}
+DEVICE void send_4(char *to, u64 *barrier, int rank, u32 word) {
+  emu_send(to, barrier, rank, &word, 4);
+}
 
 #ifdef GROUP_COLUMNS
 #ifndef __CUDA_ARCH_FEAT_SM90_ALL

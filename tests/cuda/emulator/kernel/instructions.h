@@ -45,7 +45,8 @@ void emu_barrier_wait(void *barrier, int parity);
 // `offsets` is NULL in tiled mode.
 void emu_load_bytes(char *to, void *barrier, const char *from, int bytes);
 void emu_load_tensor(char *to, void *barrier, const void *map, const int *at, const int *offsets);
-void emu_send(char *to, void *barrier, unsigned rank, const void *words);
+int emu_barrier_test(void *barrier, int parity);
+void emu_send(char *to, void *barrier, unsigned rank, const void *words, int size);
 
 void emu_load_matrices(unsigned *words, const char *row, int transposed);
 void emu_warp_product(enum emu_element element, float *d, const unsigned *a, const unsigned *b);

@@ -249,6 +249,17 @@ template <bool FROM_CLUSTER = false> DEVICE void barrier_wait(u64 *barrier, int 
 #undef WAIT
 }
 
+// Whether that phase has ended.
+DEVICE bool barrier_test(u64 *barrier, int parity) {
+  u32 ended;
+  asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;"
+               " selp.b32 %0, 1, 0, p;}"
+               : "=r"(ended)
+               : "r"(shared_address(barrier)), "r"(parity)
+               : "memory");
+  return ended;
+}
+
 // Copies bytes, a multiple of 16, and counts them on the barrier. They are read once, so they are
 // the first to leave the L2 cache.
 DEVICE void load_bytes(char *to, u64 *barrier, const char *from, int bytes) {
@@ -289,7 +300,7 @@ DEVICE void load_pixels(char *to, u64 *barrier, const TensorMap *map, int channe
 // A barrier over all threads of the cluster, in two halves. It orders no memory by itself.
 DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-// Writes to `to` in the cluster's block `rank`, and counts 16 bytes on that block's barrier. That
+// Writes to `to` in the cluster's block `rank`, and counts the bytes on that block's barrier. That
 // block must not exit before they have come.
 DEVICE void send_16(char *to, u64 *barrier, int rank, Words v) {
   asm volatile("{.reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %2;"
@@ -297,6 +308,14 @@ DEVICE void send_16(char *to, u64 *barrier, int rank, Words v) {
                " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
                " [to], {%3,%4,%5,%6}, [barrier];}" ::"r"(shared_address(to)),
                "r"(shared_address(barrier)), "r"(rank), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+               : "memory");
+}
+DEVICE void send_4(char *to, u64 *barrier, int rank, u32 word) {
+  asm volatile("{.reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %2;"
+               " mapa.shared::cluster.u32 barrier, %1, %2;"
+               " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32"
+               " [to], %3, [barrier];}" ::"r"(shared_address(to)),
+               "r"(shared_address(barrier)), "r"(rank), "r"(word)
                : "memory");
 }
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "cpu/harness.h"
+#include "runtime/devices/cpu/isa.h"
 
 typedef enum { INTEGERS, SCALED, REQUANTIZED, RESIDUAL, WIDE_OFFSET, ENDINGS } ending;
 
@@ -161,8 +162,56 @@ static void quantizers(void **state) {
                       .faults = i & 4});
 }
 
+typedef struct {
+  int64_t cols;
+  rp_dtype from, to;
+  bool stored, has_nan;
+} function;
+
+// Three quantisers in a row, as around an activation. The quotient is NaN for the zero point alone.
+static rp_value *build_function(rp_graph *g, const void *parameters) {
+  const function *p = parameters;
+  rp_shape *shape = SHAPE(p->cols);
+  rp_expr i = rp_var(g, 0, p->cols), zero = rp_int(g, 7);
+  rp_value *given = random_input(g, p->stored ? p->from : RP_F32, shape);
+  for (int64_t k = 0; k < p->cols; k++)
+    if (p->stored)
+      ((uint8_t *)given->data)[k] = (uint8_t)(7 + k);
+    else
+      ((float *)given->data)[k] = (float)(k % 2 ? k / 2 : -k / 2);
+  rp_expr x = p->stored ? AT(given, i) : quantized(g, AT(given, i), real(g, 1), zero, p->from);
+  x = dequantized(g, x, zero, real(g, 0.25));
+  rp_expr gate = p->has_nan ? rp_div(g, x, x) : rp_unary(g, RP_OP_ABS, x);
+  gate = dequantized(g, quantized(g, gate, real(g, 0.5), zero, p->to), zero, real(g, 0.5));
+  return rp_map(g, p->to, shape, quantized(g, rp_mul(g, x, gate), real(g, 8), zero, p->to));
+}
+
+static void tables(void **state) {
+  (void)state;
+  for (int i = 0; i < 16; i++)
+    run_trial((trial){build_function,
+                      &(function){520 + random_below(64), i & 1 ? RP_I8 : RP_U8,
+                                  i & 2 ? RP_I8 : RP_U8, i & 4, i & 8},
+                      .faults = i & 8});
+}
+
+static void planes(void **state) {
+  (void)state;
+  enum { MOST = 50 };
+  uint8_t from[3][MOST];
+  for (size_t i = 0; i < sizeof from; i++) from[i / MOST][i % MOST] = (uint8_t)(i + 1);
+  for (const rp_cpu_isa *const *isa = rp_cpu_isas(); *isa; isa++)
+    for (int pixels = 1; pixels <= MOST; pixels++) {
+      uint8_t to[MOST][3] = {0};
+      (*isa)->move(to, (rp_cpu_pitch){1, 3}, from, (rp_cpu_pitch){MOST, 1}, 3, pixels, 1);
+      for (int i = 0; i < 3 * MOST; i++)
+        assert_int_equal(to[i / 3][i % 3], i / 3 < pixels ? from[i % 3][i / 3] : 0);
+    }
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(tiles), cmocka_unit_test(convolutions),
-                                     cmocka_unit_test(largest_sums), cmocka_unit_test(quantizers)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(tiles),        cmocka_unit_test(convolutions),
+                                     cmocka_unit_test(largest_sums), cmocka_unit_test(quantizers),
+                                     cmocka_unit_test(tables),       cmocka_unit_test(planes)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

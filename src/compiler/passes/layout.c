@@ -83,7 +83,7 @@ static int natural_var(rp_graph *g, const rp_node *node) {
   rp_exprs loads = rp_node_loads(g, node);
   rp_expr largest = NULL;
   RP_EACH (load, loads)
-    if (!(*load)->value->constant &&
+    if ((*load)->traits & RP_HAS_VARIABLE && // Which a gather from a constant has.
         (!largest || rp_node_points(node, (*load)->vars) > rp_node_points(node, largest->vars)))
       largest = *load;
   return largest ? contiguous_var(g, node, largest) : -1;

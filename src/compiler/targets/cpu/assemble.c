@@ -170,10 +170,20 @@ static rp_dtype stored_type(const rp_value *value) {
   return value->type == RP_BOOL ? RP_U8 : value->type;
 }
 
+static uint32_t bytes_of(assembler *a, rp_expr e, rp_dtype type, unsigned shape);
+
 // Gives the elements as they are stored.
 static uint32_t fetch(assembler *a, rp_expr e, unsigned shape) {
   rp_cpu_instruction in = make(RP_CPU_LOAD, stored_type(e->value), shape, RP_NONE, RP_NONE);
   in.memory = rp_draft_use(a->step, e->value, RP_ACCESS_READ);
+  // The gate of an offset that has a check in it is not simplified.
+  bool open =
+      rp_is_int(e->args[1], true) || e->args[1] == rp_in_range(a->g, e->args[0], UINT8_MAX + 1);
+  if (shape && rp_dtype_size(in.type) == 1 && rp_value_bytes(e->value) > UINT8_MAX && open &&
+      (in.args[0] = bytes_of(a, e->args[0], RP_U8, shape)) != RP_NONE) {
+    in.op = RP_CPU_LOOK_UP;
+    return add(a, in, ONCE);
+  }
   int64_t width = shape & RP_CPU_X ? a->loops->extents[a->x] : 1;
   rp_expr rest = take_form(a, e->args[0], &in), lo = rp_int(a->g, 0), hi = rp_int(a->g, width);
   if (!(shape_of(a, rest) & RP_CPU_X) && narrow_range(a, e->args[1], &lo, &hi)) {
@@ -209,9 +219,13 @@ static uint32_t rescale(assembler *a, rp_cpu_instruction in, rp_expr scale, rp_e
   return add(a, in, ONCE);
 }
 
-// The integer `e` as bytes of `type`, if a quantiser or a fetch gives just those. Else RP_NONE.
+// The integer `e` as bytes of `type`, if a quantiser or a fetch gives just those, or if it is
+// one number. Else RP_NONE.
 static uint32_t bytes_of(assembler *a, rp_expr e, rp_dtype type, unsigned shape) {
   rp_cpu_quantizer q;
+  if (shape && !shape_of(a, e) && type == RP_U8)
+    return add(a, make(RP_CPU_SPREAD, type, shape, convert(a, lanes_of(a, e), type), RP_NONE),
+               ONCE);
   if (shape != shape_of(a, e)) return RP_NONE;
   if (e->op == RP_OP_FETCH && e->value->type == type) return fetch(a, e, shape);
   if (!rp_cpu_match_quantizer(a->g, e, type, &q)) return RP_NONE;

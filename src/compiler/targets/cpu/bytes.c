@@ -157,12 +157,9 @@ static void pool_floats(context *c, rp_node *node) {
                  (rp_expr[]){rp_fold_result(g, 0, RP_I64), rp_narrow(g, most, bytes->type)});
 }
 
-// Whether only stores read the value, and never past its ends.
+// Whether only stores read the value.
 static bool can_do_without(rp_graph *g, const rp_value *value) {
   RP_EACH (user, value->users) {
-    rp_exprs loads = rp_node_loads(g, *user);
-    RP_EACH (load, loads)
-      if ((*load)->value == value && !rp_is_int(rp_load_gate(g, *load), true)) return false;
     RP_EACH (fold, (*user)->folds) {
       rp_exprs parts = rp_parts(g, &fold->term, 1);
       RP_EACH (part, parts)
@@ -181,7 +178,8 @@ static rp_expr dequantize(rp_graph *g, rp_expr e, void *user) {
   const replacement *r = user;
   if (e->value != r->value) return e;
   rp_expr code = rp_cast(g, rp_load(g, r->twin->codes, e->args), RP_F32);
-  return rp_mul(g, rp_sub(g, code, rp_cast(g, r->twin->zero, RP_F32)), r->twin->scale);
+  rp_expr real = rp_mul(g, rp_sub(g, code, rp_cast(g, r->twin->zero, RP_F32)), r->twin->scale);
+  return rp_select(g, rp_load_gate(g, e), real, rp_number(g, RP_F32, 0));
 }
 
 static void drop_float(context *c, const rp_value *value) {
@@ -202,6 +200,7 @@ void rp_cpu_use_bytes(rp_graph *g) {
   RP_EACH (node, g->nodes)
     for (size_t i = 0; i < (*node)->stores.count; i++)
       drop_float(&c, (*node)->stores.items[i].value);
+  RP_EACH (node, g->nodes) rewrite_stores(g, *node, rp_cpu_tabulate, *node);
   if (!c.changed) return;
   __typeof__(g->nodes) nodes = {0};
   RP_EACH (node, g->nodes) {

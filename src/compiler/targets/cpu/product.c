@@ -114,6 +114,29 @@ static rp_expr dense_copy(const rp_cpu_matrix *m, rp_expr a) {
   return rp_load(g, copy_of(m, &shape, rp_substitute(g, a, with)), index);
 }
 
+// Bytes move faster than they are chosen between, so their padding is written first, all over.
+static void emit_copy(const rp_cpu_matrix *m, const rp_node *copy) {
+  rp_graph *g = m->graph;
+  rp_expr e = copy->stores.items->expr, with[RP_MAX_VARS] = {0};
+  rp_node *padding = rp_node_copy(g, copy), *inside = rp_node_copy(g, copy);
+  bool shifts = m->a_zero && e->op == RP_OP_SELECT && e->args[1]->arg_count == copy->outer;
+  for (int d = 0; shifts && d < copy->outer; d++) {
+    rp_expr index = e->args[1]->args[d];
+    int64_t first = rp_max(-index->lo, 0);
+    inside->extents[d] =
+        rp_min(index->hi + 1, e->args[1]->value->shape.dims[d].value) - index->lo - first;
+    shifts = inside->extents[d] > 0 &&
+             index == rp_with(g, RP_OP_ADD, rp_var(g, d, copy->extents[d]), index->lo);
+    with[d] = rp_with(g, RP_OP_ADD, rp_var(g, d, inside->extents[d]), first);
+  }
+  if (shifts) {
+    padding->stores.items->expr = m->a_zero;
+    rp_cpu_emit_plain(m->emitter, padding);
+    rp_node_substitute(g, inside, with);
+  }
+  rp_cpu_emit_plain(m->emitter, shifts ? inside : copy);
+}
+
 // Sets `*a` to the form of the operand that is best walked, and drafts the copy if it is one.
 static walk choose_walk(const rp_cpu_matrix *m, rp_expr *a, bool depthwise) {
   walk w = walk_of(m, *a, depthwise);
@@ -125,7 +148,7 @@ static walk choose_walk(const rp_cpu_matrix *m, rp_expr *a, bool depthwise) {
   if (!copied.value ||
       (w.value && rp_cpu_group_size(m, &copied.run) <= rp_cpu_group_size(m, &w.run)))
     return w;
-  if (!copied.value->constant) rp_cpu_emit_plain(m->emitter, copied.value->node);
+  if (!copied.value->constant) emit_copy(m, copied.value->node);
   *a = copy;
   return copied;
 }

@@ -1,6 +1,7 @@
 #include "compiler/targets/cpu/quantized.h"
 
 #include <math.h>
+#include <string.h>
 
 static bool match_difference(rp_graph *g, rp_expr e, rp_cpu_codes *c) {
   rp_expr code =
@@ -80,4 +81,49 @@ bool rp_cpu_match_quantizer(rp_graph *g, rp_expr e, rp_dtype type, rp_cpu_quanti
   q->scale = divides ? quotient->args[1] : rp_number(g, RP_F32, 1);
   q->zero = rp_with(g, RP_OP_SUB, q->zero, -shift);
   return ok == is_number;
+}
+
+static bool is_quantizer(rp_graph *g, rp_expr e) {
+  return rp_cpu_match_quantizer(g, e, e->lo < 0 ? RP_I8 : RP_U8, &(rp_cpu_quantizer){0});
+}
+
+// Takes the checks out, and gathers what they test.
+static rp_expr lift_check(rp_graph *g, rp_expr e, void *user) {
+  rp_expr *all = user;
+  if (e->op != RP_OP_CHECK) return e;
+  *all = rp_and(g, *all, e->args[1]);
+  return e->args[0];
+}
+
+// `e` as a load at `code`, or NULL if anything else moves it, or if some code would fail a check.
+static rp_expr table_at(rp_graph *g, const rp_node *node, rp_expr e, rp_expr code) {
+  enum { SPARE = RP_MAX_VARS - 1, ENTRIES = UINT8_MAX + 1 };
+  rp_expr entry = rp_with(g, RP_OP_ADD, rp_var(g, SPARE, ENTRIES), code->lo), ok = rp_bool(g, true);
+  rp_expr function = rp_rewrite(g, e, rp_replace, (rp_expr[]){code, entry}),
+          with[RP_MAX_VARS] = {0};
+  if (function->traits & (RP_HAS_VARIABLE | RP_HAS_FOLD) || function->vars != entry->vars ||
+      e->vars & entry->vars)
+    return NULL;
+  with[SPARE] = rp_var(g, 0, ENTRIES);
+  function = rp_rewrite(g, rp_substitute(g, function, with), lift_check, (void *)&ok);
+  rp_shape shape = rp_shape_of(1, (int64_t[]){ENTRIES});
+  if (memchr(rp_value_data(g, rp_map_beside(g, node, RP_BOOL, &shape, ok)), false, ENTRIES))
+    return NULL;
+  rp_value *table = rp_map_beside(g, node, e->lo < 0 ? RP_I8 : RP_U8, &shape, function);
+  return rp_load(g, table, (rp_expr[]){rp_with(g, RP_OP_SUB, code, code->lo)});
+}
+
+rp_expr rp_cpu_tabulate(rp_graph *g, rp_expr e, void *node) {
+  bool unsigns = e->op == RP_OP_ADD && e->args[0]->op == RP_OP_LOAD &&
+                 e->args[0]->value->constant && e->lo == 0 && e->hi == UINT8_MAX;
+  if (!unsigns && !is_quantizer(g, e)) return e;
+  rp_exprs parts = rp_parts(g, &e, 1);
+  RP_EACH (part, parts) {
+    rp_expr code = *part, load;
+    bool varies = code != e && code->traits & (RP_HAS_VARIABLE | RP_HAS_FOLD);
+    bool stored = code->op == RP_OP_LOAD && code->value->type == RP_U8 && !code->value->constant;
+    if (varies && (stored || is_quantizer(g, code)) && (load = table_at(g, node, e, code)))
+      return load;
+  }
+  return e;
 }

@@ -27,6 +27,10 @@ typedef struct rp_cpu_quantizer {
 
 bool rp_cpu_match_quantizer(rp_graph *g, rp_expr e, rp_dtype type, rp_cpu_quantizer *quantizer);
 
+// A rule. A quantiser whose input depends on one earlier byte alone, such as a quantised
+// activation function, becomes a load from a table. The context is the node.
+rp_expr rp_cpu_tabulate(rp_graph *g, rp_expr e, void *node);
+
 // Rewrites the graph's contractions of quantised activations with quantised weights as sums of
 // integers, and has their activations stored as unsigned bytes.
 void rp_cpu_use_bytes(rp_graph *g);

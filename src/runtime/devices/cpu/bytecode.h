@@ -74,6 +74,7 @@ typedef enum rp_cpu_op {
   // gives rint(args[0] / scale) + zero as a saturated byte, and checks that quotient for NaN.
   RP_CPU_QUANTIZE,
   RP_CPU_DEQUANTIZE, // (args[0] - zero) * scale, of a byte and with any zero.
+  RP_CPU_LOOK_UP,    // The byte of the argument `memory` at the unsigned byte args[0].
   RP_CPU_OP_COUNT
 } rp_cpu_op;
 

@@ -244,6 +244,8 @@ static void execute(rp_cpu_frame *f, uint32_t first, uint32_t end) {
         isa->lanes[in->op][code[a].type](to, x, y, z, count, in->splats);
       else if (in->op == RP_CPU_CONVERT)
         isa->convert[code[a].type][in->type](to, x, y, z, count, in->splats);
+      else if (in->op == RP_CPU_LOOK_UP)
+        isa->look_up(to, x, f->call->args[in->memory].data, count);
       else if (in->op == RP_CPU_DEQUANTIZE)
         isa->dequantize(to, x, y, z, count, in->splats, code[a].type);
       else if (!isa->quantize(to, x, y, z, count, in->splats, in->type))

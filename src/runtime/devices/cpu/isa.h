@@ -98,6 +98,7 @@ typedef struct rp_cpu_isa {
                    unsigned splats, rp_dtype type);
   void (*dequantize)(void *to, const void *x, const void *scale, const void *zero, size_t count,
                      unsigned splats, rp_dtype type);
+  void (*look_up)(void *to, const void *x, const void *table, size_t count);
   // Copies a rectangle of elements of `size` bytes, at any alignment, and touches nothing else.
   void (*move)(void *to, rp_cpu_pitch to_pitch, const void *from, rp_cpu_pitch from_pitch,
                int64_t rows, int64_t cols, size_t size);

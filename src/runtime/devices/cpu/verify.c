@@ -128,6 +128,10 @@ static rp_status verify_instruction(verifier *v, const rp_cpu_instruction *in) {
     return RP_OK;
   case RP_CPU_QUANTIZE:
   case RP_CPU_DEQUANTIZE: return verify_quantizer(v, in);
+  case RP_CPU_LOOK_UP:
+    RP_CPU_REQUIRE(is(a, RP_U8, in->shape) && (in->type == RP_U8 || in->type == RP_I8));
+    RP_CPU_REQUIRE(in->memory < v->step->arg_count && v->step->args[in->memory].bytes > UINT8_MAX);
+    return RP_OK;
   case RP_CPU_FOLD: return verify_fold(v, in);
   case RP_CPU_LOOP:
     RP_CPU_REQUIRE(v->at >= v->loop_end && v->at >= nest->setup);

@@ -17,8 +17,8 @@
 
 #define KERNELS                                                                                    \
   .lanes = lane_ops, .convert = conversions, .reduce = reductions, .reduce_down = reductions_down, \
-  .quantize = quantize, .dequantize = dequantize, .move = move, .point = point,                    \
-  .multiply = multiply, .sum_bytes = sum_bytes, .slide = slide, .expand = expand,                  \
+  .quantize = quantize, .dequantize = dequantize, .look_up = look_up, .move = move,                \
+  .point = point, .multiply = multiply, .sum_bytes = sum_bytes, .slide = slide, .expand = expand,  \
   .finish = finish, .exponentiate = exponentiate, .divide_rows = divide_rows,                      \
   .to_points = to_points, .from_points = from_points
 

@@ -9,7 +9,6 @@
 #endif
 
 typedef int16_t shorts __attribute__((vector_size(WIDTH * 4)));
-typedef uint16_t halves __attribute__((vector_size(WIDTH * 4)));
 
 // Without a dot product, a quad is its even bytes and then its odd ones, in 16 bits each.
 INLINE words unsigned_pair(words quads, int odd) {

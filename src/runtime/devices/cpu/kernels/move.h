@@ -81,6 +81,26 @@ static void interleave(char *to, const char *from, int64_t from_pitch, int64_t l
   }
 }
 
+// The same for bytes. Lane l of the nth sixteen is a byte of pixel PIXEL, from line LINE_OF.
+static void interleave_bytes(char *to, const char *from, int64_t from_pitch, int64_t length) {
+  typedef uint8_t bytes __attribute__((vector_size(16)));
+#define PIXEL(n, l) ((16 * (n) + (l)) / 3)
+#define LINE_OF(n, l) ((16 * (n) + (l)) % 3)
+#define FIRST_TWO(n, l) (PIXEL(n, l) + LINE_OF(n, l) % 2 * 16)
+#define THIRD(n, l) (LINE_OF(n, l) == 2 ? 16 + PIXEL(n, l) : (l))
+#define FOUR(f, n, l) f(n, l), f(n, (l) + 1), f(n, (l) + 2), f(n, (l) + 3)
+#define PICK(a, b, f, n)                                                                           \
+  __builtin_shufflevector(a, b, FOUR(f, n, 0), FOUR(f, n, 4), FOUR(f, n, 8), FOUR(f, n, 12))
+#define MIX(n) PICK(PICK(v[0], v[1], FIRST_TWO, n), v[2], THIRD, n)
+  for (int64_t byte = 0; byte < length; byte += 16) {
+    int64_t j = rp_min(byte, length - 16);
+    bytes v[3];
+    UNROLLED(i, 3) memcpy(&v[i], from + i * from_pitch + j, sizeof(bytes));
+    bytes mixed[] = {MIX(0), MIX(1), MIX(2)};
+    UNROLLED(i, 3) memcpy(to + j * 3 + i * sizeof(bytes), &mixed[i], sizeof(bytes));
+  }
+}
+
 INLINE void move_elements(char *to, rp_cpu_pitch t, const char *from, rp_cpu_pitch f, int64_t rows,
                           int64_t cols, int64_t size) {
   for (int64_t r = 0; r < rows; r++)
@@ -102,6 +122,8 @@ static void move(void *target, rp_cpu_pitch t, const void *source, rp_cpu_pitch 
       copy_row(to + r * t.row * size, from + r * f.row * size, (size_t)(cols * size));
   } else if (t.col == 1 && f.col == 0 && size == 4 && cols >= WIDTH) {
     for (int64_t r = 0; r < rows; r++) fill_row(to + r * t.row * 4, from + r * f.row * 4, cols);
+  } else if (t.col == 1 && f.col == 0 && size == 1) {
+    for (int64_t r = 0; r < rows; r++) memset(to + r * t.row, from[r * f.row], (size_t)cols);
   } else if (t.col == 1 && f.col == 2 && size == 4 && cols >= WIDTH) {
     for (int64_t r = 0; r < rows; r++) thin_row(to + r * t.row * 4, from + r * f.row * 4, cols);
   } else if (blocks && t.col == 1 && f.row == 1) {
@@ -110,6 +132,8 @@ static void move(void *target, rp_cpu_pitch t, const void *source, rp_cpu_pitch 
     transpose(to, t.col, from, f.row, rows, cols);
   } else if (size == 4 && rows == 3 && cols >= 4 && t.row == 1 && t.col == 3 && f.col == 1) {
     interleave(to, from, f.row, cols);
+  } else if (size == 1 && rows == 3 && cols >= 16 && t.row == 1 && t.col == 3 && f.col == 1) {
+    interleave_bytes(to, from, f.row, cols);
   } else {
     switch (size) {
     case 1: move_elements(to, t, from, f, rows, cols, 1); break;

@@ -69,4 +69,44 @@ static void dequantize(void *to, const void *x, const void *scale, const void *z
 
 #undef OPERAND
 
+static void look_up(void *to, const void *x, const void *table, size_t count) {
+  const uint8_t *from = x, *entries = table;
+  size_t at = 0;
+#if WIDTH == 16
+  // The table is 128 pairs of entries. The even bytes are looked up, and then the odd ones.
+  __m512i pairs[4];
+  UNROLLED(i, 4) pairs[i] = (__m512i)load(entries + 64 * i);
+  for (; at + 64 <= count; at += 64) {
+    halves found[2];
+    UNROLLED(odd, 2) {
+      halves codes = (halves)load(from + at) >> 8 * odd;
+      __m512i index = (__m512i)(codes >> 1);
+      __m512i pair = _mm512_mask_blend_epi16(_mm512_test_epi16_mask(index, _mm512_set1_epi16(64)),
+                                             _mm512_permutex2var_epi16(pairs[0], index, pairs[1]),
+                                             _mm512_permutex2var_epi16(pairs[2], index, pairs[3]));
+      found[odd] = (halves)_mm512_srlv_epi16(pair, (__m512i)(codes << 3 & 8));
+    }
+    store((uint8_t *)to + at, (floats)((found[0] & 0xff) | found[1] << 8));
+  }
+#elif WIDTH == 8
+  // A shuffle looks among sixteen entries, and gives zero where the index has its top bit.
+  for (; at + 32 <= count; at += 32) {
+    __m256i codes = (__m256i)load(from + at), found = {0};
+    _Pragma("GCC unroll 4") for (int i = 0; i < 16; i++) {
+      __m256i row = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)entries + i));
+      found |= _mm256_shuffle_epi8(row, _mm256_adds_epu8(codes, _mm256_set1_epi8(0x70)));
+      codes = _mm256_sub_epi8(codes, _mm256_set1_epi8(16));
+    }
+    store((uint8_t *)to + at, (floats)found);
+  }
+#elif defined(__aarch64__)
+  for (; at + 16 <= count; at += 16) {
+    uint8x16_t codes = vld1q_u8(from + at), found = {0};
+    UNROLLED(i, 4) found |= vqtbl4q_u8(vld1q_u8_x4(entries + 64 * i), codes - (uint8_t)(64 * i));
+    vst1q_u8((uint8_t *)to + at, found);
+  }
+#endif
+  for (; at < count; at++) ((uint8_t *)to)[at] = entries[from[at]];
+}
+
 #endif

@@ -16,6 +16,7 @@ enum { LINE = 64 }; // Bytes in a line of the cache.
 typedef float floats __attribute__((vector_size(WIDTH * 4)));
 typedef int32_t ints __attribute__((vector_size(WIDTH * 4))); // Also a comparison's mask.
 typedef uint32_t words __attribute__((vector_size(WIDTH * 4)));
+typedef uint16_t halves __attribute__((vector_size(WIDTH * 4)));
 typedef float loose_floats __attribute__((vector_size(WIDTH * 4), aligned(1), may_alias));
 
 INLINE floats load(const void *from) { return *(const loose_floats *)from; }

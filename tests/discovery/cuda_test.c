@@ -11,6 +11,7 @@ static void *replacement;
 
 void *__real_dlsym(void *library, const char *name);
 void *__wrap_dlsym(void *library, const char *name) {
+  if (!strcmp(name, "vkGetInstanceProcAddr")) return NULL; // These machines have no other GPU.
   return strcmp(name, replaced) ? __real_dlsym(library, name) : replacement;
 }
 

@@ -123,8 +123,9 @@ def test_tuning_that_ends_badly_leaves_the_old_file_whole(reprise, build_dir, tm
     reprise(*line, "--duration=0.01", env=os.environ | gpu)
     before = contents(folder)
     line[1] = saved(endless(), tmp_path, "endless.onnx")
+    (tmp_path / "temporary").mkdir()  # The emulator's compiler leaves files there.
     for sent in signal.SIGKILL, signal.SIGINT:
-        interrupted([reprise.path, *line], folder, sent, **gpu)
+        interrupted([reprise.path, *line], tmp_path / "temporary", sent, **gpu)
         assert before["tuning.json"] and contents(folder) == before
 
 

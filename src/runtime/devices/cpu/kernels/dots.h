@@ -20,7 +20,9 @@ INLINE words signed_pair(words quads, int odd) {
 
 INLINE words add_pair(words sums, words a, words b) {
 #ifdef X86
-  return sums + (words)X86(madd_epi16)((X86_INTEGERS)a, (X86_INTEGERS)b);
+  sums += (words)X86(madd_epi16)((X86_INTEGERS)a, (X86_INTEGERS)b);
+  __asm__ volatile("" : "+v"(sums)); // Or the halves are added first, and overflow the registers.
+  return sums;
 #else
   shorts products = (shorts)a * (shorts)b; // A byte times a signed byte fits.
 #ifdef __aarch64__
@@ -46,7 +48,7 @@ INLINE void pair_step(words sums[MOST_ROWS][MOST_VECTORS], const uint8_t *const 
     words strip[MOST_VECTORS];
     UNROLLED(j, vectors) strip[j] = signed_pair((words)load(b + j * WIDTH), odd);
     EACH_SUM sums[i][j] = add_pair(sums[i][j], unsigned_pair(splat_quad(a[i] + at), odd), strip[j]);
-    __asm__ volatile("" ::: "memory"); // Or the halves are mixed, and overflow the registers.
+    __asm__ volatile("" ::: "memory"); // Loading again takes fewer registers than keeping.
   }
 }
 

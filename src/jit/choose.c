@@ -94,10 +94,14 @@ static rp_variant *find_generic(const rp_context *c, size_t arena_bytes) {
   return best;
 }
 
-static rp_status make_now(rp_context *c, rp_order *order, rp_variant **v) {
+rp_status rp_context_make_in_run(rp_context *c, rp_order *order, rp_variant **v) {
   bool eager = rp_context_setting(c, RP_CONFIG_SPECIALIZATION) == RP_SPECIALIZE_EAGER;
   c->waited = true;
-  RP_TRY((eager ? rp_variant_make : rp_make_aside)(&c->maker, order, v));
+  return (eager ? rp_variant_make : rp_make_aside)(&c->maker, order, v);
+}
+
+static rp_status make_now(rp_context *c, rp_order *order, rp_variant **v) {
+  RP_TRY(rp_context_make_in_run(c, order, v));
   rp_context_adopt(c, *v);
   return RP_OK;
 }

@@ -2,6 +2,8 @@
 #ifndef RP_JIT_CONFIG_H
 #define RP_JIT_CONFIG_H
 
+#include <stdbool.h>
+
 #include "reprise/config.h"
 
 enum { RP_CONFIG_COUNT = RP_CONFIG_WEIGHT_BUDGET + 1 };
@@ -11,6 +13,7 @@ struct rp_runtime_config {
   rp_cache *cache;
   void *stream;
   rp_allocator allocator;
+  bool in_run; // The context is a segment, which a run of another creates.
 };
 
 extern const rp_runtime_config rp_default_config;

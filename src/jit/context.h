@@ -1,5 +1,5 @@
 // A context's parts. context.c makes it, profiles.c reads its ranges, choose.c finds a program for
-// the shapes, rooms.c owns its memory, run.c runs it, and report.c tells of it.
+// the shapes, rooms.c and state.c own its memory, run.c runs it, and report.c tells of it.
 #ifndef RP_JIT_CONTEXT_H
 #define RP_JIT_CONTEXT_H
 
@@ -104,6 +104,8 @@ void rp_context_adopt(rp_context *c, rp_variant *variant);
 void rp_context_collect(rp_context *c);
 // The one for just this box, or NULL.
 rp_variant *rp_context_variant(const rp_context *c, const rp_box *box);
+// Makes a program that a run waits for. Only *eager* does so on the calling thread.
+rp_status rp_context_make_in_run(rp_context *c, rp_order *order, rp_variant **v);
 // Sets `chosen`, and the outputs' bounds. With `any_arena`, the caller's need not hold it.
 rp_status rp_context_choose(rp_context *c, bool any_arena);
 // Notes in the profile why the generic trace has just failed, unless that is an error. An exact

@@ -120,7 +120,8 @@ static rp_status make_whole(rp_context *c, rp_context_profile *p) {
   if (rp_context_variant(c, p->box)) return RP_OK;
   rp_order order = {.box = p->box};
   rp_variant *v;
-  rp_status status = rp_variant_make(&c->maker, &order, &v);
+  rp_status status = c->config.in_run ? rp_context_make_in_run(c, &order, &v)
+                                      : rp_variant_make(&c->maker, &order, &v);
   if (status != RP_OK && !rp_box_is_exact(p->box)) return rp_context_not_generic(c, p, status);
   if (status != RP_OK) return order.wants_values ? RP_OK : status;
   keep(c, v);

@@ -43,8 +43,10 @@ static void connect(rp_context *c, const rp_model *part, int index, rp_table *na
     if (!rp_named(named, name)) rp_name(named, name, port);
     ports[k++] = port;
   }
+  rp_runtime_config config = c->config;
+  config.in_run = true;
   rp_throw_if(&c->arena,
-              rp_context_create_for_model(part, c->maker.options, &c->config, &s->contexts[index]));
+              rp_context_create_for_model(part, c->maker.options, &config, &s->contexts[index]));
 }
 
 static void split(void *context) {

@@ -133,3 +133,13 @@ def test_the_command_line_can_require_one_graph(reprise, tmp_path):
     np.save(tmp_path / "input_0.npy", frames()[0])
     line = "run", path, "--inputs", tmp_path, "--backend", reprise.backend, "--require-graph"
     assert "one graph is required, but it runs in segments" in reprise(*line, status=2).stderr
+
+
+def test_the_run_that_makes_the_segments_says_that_it_waited(package, tmp_path, backend):
+    model = parse(f"""g (float[4] x) => (y) {{ {TOTAL}  r = Range(none, n, one)
+        y = ReduceSum(r) }}""")
+    onnx.save(model, tmp_path / "model.onnx")
+    context = package.load(tmp_path / "model.onnx", backend=backend)
+    for waited in (True, False):
+        assert context(np.ones(4, np.float32))["y"] == 6
+        assert context.last_run()["waited"] == waited

@@ -99,3 +99,15 @@ def test_a_window_that_data_moves_can_be_the_next_state(tmp_path, backend):
     assert_array_equal(context(x, FIRST)["y"], [-3, -4])
     with pytest.raises(reprise.Error, match=r"'next'.*do not agree"):
         context(x, np.int64([4]))
+
+
+def test_states_share_a_length_beside_random_numbers(tmp_path, backend):
+    model = parse("""g (float[new] x, float[held] keys, float[held] values)
+        => (float[1] y, float[1] draw, float[all] more_keys, float[all] more_values) {
+        more_keys = Concat<axis = 0>(keys, x)  v = Neg(x)  more_values = Concat<axis = 0>(values, v)
+        p = Mul(more_keys, more_values)  y = ReduceSum(p)  draw = RandomUniform<shape = [1]>() }""")
+    states = {"keys": "more_keys", "values": "more_values"}
+    context = reprise.load(saved(model, tmp_path), backend=backend, states=states, capacity=8)
+    results = [context(np.float32(x)) for x in ([1, 2], [3], [4, 5], [6])]
+    assert [result["y"][0] for result in results] == [-5, -14, -55, -91]
+    assert len({result["draw"][0] for result in results}) == 4

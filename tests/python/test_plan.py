@@ -123,8 +123,9 @@ def test_profiles_share_a_state_that_grows(build):
     engine = build(
         history(), states={"past": "next"}, capacity=8, profiles=profiles, samples=[sample]
     )
-    with pytest.raises(rp.Error, match="has state"):
-        rp.Context(engine)
+    context = rp.Context(engine)
+    context(X[0])
+    assert context(X[1, :1])["y"] == X[0].sum() + X[1, 0]
     executor = rp.Executor(engine)
     buffers = [executor.bind(profile=k) for k in executor.profiles]
     for k in executor.profiles:

@@ -38,6 +38,10 @@ bool rp_glslang_compile(const char *source, char **output, size_t *bytes) {
                            .default_profile = GLSLANG_NO_PROFILE,
                            .messages = GLSLANG_MSG_SPV_RULES_BIT | GLSLANG_MSG_VULKAN_RULES_BIT,
                            .resource = glslang_default_resource()};
+  if (strstr(source, "#extension GL_NV_cooperative_matrix2")) {
+    input.client_version = GLSLANG_TARGET_VULKAN_1_3;
+    input.target_language_version = GLSLANG_TARGET_SPV_1_6;
+  }
   glslang_shader_t *shader = glslang_shader_create(&input);
   bool done = glslang_shader_preprocess(shader, &input) && glslang_shader_parse(shader, &input);
   if (done)

@@ -97,6 +97,7 @@ typedef enum rp_fault_kind {
   RP_FAULT_OVERFLOW, // Of a narrowing that the compiler introduced.
   RP_FAULT_SHAPE,    // Sizes that depend on data do not agree.
   RP_FAULT_PLUGIN,
+  RP_FAULT_LANES, // The device lacks RP_FEATURE_MATRIX_LANES after all.
 } rp_fault_kind;
 
 // A place where a kernel can fail. A kernel that does stores the site's index + 1 in the plan's

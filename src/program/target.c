@@ -25,9 +25,9 @@ static const rp_target vulkan = {.backend = RP_BACKEND_VULKAN,
                                  .max_buffer_bytes = 1 << 27};
 
 const char *rp_feature_name(uint32_t feature) {
-  static const char *const names[] = {"dependent_launch", "clusters",  "tensor_maps",
-                                      "warpgroup_mma",    "int64",     "float64",
-                                      "float16",          "storage_8", "storage_16"};
+  static const char *const names[] = {
+      "dependent_launch", "clusters",  "tensor_maps", "warpgroup_mma",     "int64",       "float64",
+      "float16",          "storage_8", "storage_16",  "matrix_operations", "matrix_lanes"};
   for (size_t bit = 0; bit < RP_COUNT(names); bit++)
     if (feature == 1U << bit) return names[bit];
   return NULL;

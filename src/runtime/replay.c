@@ -206,6 +206,8 @@ rp_status rp_replay_fault(const rp_replay *r, uint32_t word) {
       [RP_FAULT_OVERFLOW] = "a value overflowed the precision that the build asked for",
       [RP_FAULT_SHAPE] = "sizes that depend on data do not agree",
       [RP_FAULT_PLUGIN] = "its plugin reported a fault",
+      [RP_FAULT_LANES] =
+          "the driver lays matrices out in another way: build for a target without matrix_lanes",
   };
   const rp_program *p = &r->entry->program;
   if (!word) return RP_OK;

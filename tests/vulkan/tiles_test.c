@@ -1,5 +1,5 @@
 // The tuned kernels at seeded sizes, each with a seeded choice from its whole menu, against the
-// CPU. An argument gives the number of cases of each kind.
+// CPU. An argument gives the number of cases of each kind, and a second picks one kind.
 #include <math.h>
 #include <stdio.h>
 
@@ -55,6 +55,7 @@ static void compare(rp_builder *b, rp_precision precision) {
   OK(rp_builder_finish(b, &model));
   rp_builder_destroy(b);
   *chosen = '\0', tuned = 0;
+  if (!random_below(3)) gpu.features &= ~(RP_FEATURE_MATRIX_OPERATIONS | RP_FEATURE_MATRIX_LANES);
   size_t count = run(model, (rp_build_options){sizeof(rp_build_options), &cpu, .target_count = 1},
                      &(rp_build_hooks){0}, expected);
   run(model,
@@ -140,6 +141,7 @@ int main(int argc, char **argv) {
   if (argc > 1) cases = (int)strtol(argv[1], NULL, 10);
   random_seed(7);
   for (size_t i = 0; i < RP_COUNT(numbers); i++) numbers[i] = (float)between(-1000, 1000) / 1000;
+  if (argc > 2) cmocka_set_test_filter(argv[2]);
   rp_device *held;
   OK(rp_device_open(RP_BACKEND_VULKAN, 0, &held));
   const struct CMUnitTest tests[] = {cmocka_unit_test(products), cmocka_unit_test(convolutions),

@@ -6,10 +6,11 @@
 #include <math.h>
 
 #include "compiler/targets/vulkan/source.h"
+#include "compiler/targets/vulkan/tiles.h"
 
 enum { WIDEST_HEAD = 256 };
-enum { UNITS_Q, UNITS_K, SPAN, KNOB_COUNT };
-static const rp_knobs knobs = {KNOB_COUNT, KNOB_COUNT, {"units_q", "units_k", "span"}};
+enum { UNITS_Q, UNITS_K, SPAN, BUFFERS, KNOB_COUNT };
+static const rp_knobs knobs = {KNOB_COUNT, KNOB_COUNT, {"units_q", "units_k", "span", "buffers"}};
 
 typedef struct {
   const rp_target *target;
@@ -25,6 +26,9 @@ static sizes sizes_of(const rp_target *t, const rp_node *node, const rp_attentio
                  rp_round_up(node->extents[a->channel], 16)};
 }
 
+static bool in_registers(const sizes *z) {
+  return z->target->features & RP_FEATURE_MATRIX_OPERATIONS;
+}
 static int lines_of(const sizes *z, const int16_t *k) {
   return k[UNITS_Q] * (int)z->target->matrix[0];
 }
@@ -47,15 +51,25 @@ static int summary_bytes(const sizes *z, const int16_t *k) {
   return 8 * k[UNITS_K] * lines_of(z, k);
 }
 
+static int64_t result_groups(const sizes *z, const int16_t *k) {
+  return lines_of(z, k) * (z->width / 4 + 1);
+}
+static int parts_of(const sizes *z, const int16_t *k) {
+  int64_t room = (z->target->shared_bytes - summary_bytes(z, k)) / 16 / result_groups(z, k);
+  return (int)(in_registers(z) ? rp_max(rp_min(k[UNITS_K], room), 1) : k[UNITS_K]);
+}
+
 static int64_t groups_of(const sizes *z, const int16_t *k) {
-  int64_t patches = lines_of(z, k) * rp_max(k[UNITS_K] * patch_pitch(z, k), z->depth / 8 + 1);
-  return rp_max((int64_t)k[SPAN] * k[UNITS_K] * ((z->depth + z->width) / 8 + 2) + patches,
-                (int64_t)k[UNITS_K] * lines_of(z, k) * (z->width / 4 + 1));
+  int64_t patches = in_registers(z) ? 0 : lines_of(z, k) * k[UNITS_K] * patch_pitch(z, k);
+  int64_t tiles = (int64_t)k[BUFFERS] * k[SPAN] * k[UNITS_K] * ((z->depth + z->width) / 8 + 2);
+  return rp_max(rp_max(tiles + patches, lines_of(z, k) * (z->depth / 8 + 1)),
+                parts_of(z, k) * result_groups(z, k));
 }
 
 static bool fits(const sizes *z, const int16_t *k) {
-  return own_keys(z, k) >= 8 && own_keys(z, k) % 8 == 0 && threads_of(z, k) >= z->width &&
-         threads_of(z, k) <= rp_min(z->target->max_threads, 512) &&
+  return (in_registers(z) || (own_keys(z, k) >= 8 && own_keys(z, k) % 8 == 0)) &&
+         threads_of(z, k) >= z->width && threads_of(z, k) <= rp_min(z->target->max_threads, 512) &&
+         k[BUFFERS] <= tiles_of(z, k) &&
          16 * groups_of(z, k) + summary_bytes(z, k) <= z->target->shared_bytes;
 }
 
@@ -70,12 +84,13 @@ static double estimate(const sizes *z, const int16_t *k) {
   double together = fmax(fmin(fmin(each, floor(65536 / (threads_of(z, k) * registers))),
                               floor(14000.0 / (double)groups_of(z, k))),
                          1);
-  double local = (2 * tile + warps * (k[SPAN] * (row + 192) + 2048)) / 128,
+  double local = (2 * tile + warps * (k[SPAN] * (row + (in_registers(z) ? 0 : 192)) + 2048)) / 128,
          traffic = tile / fmin(52, 3000 / units);
   double alone = 400 + k[SPAN] * (8 + row / 32) + fmax(local, traffic) / 2;
-  double pass = fmax(alone, together * 1.3 * fmax(local, traffic)) * (registers > 232       ? 3
-                                                                      : own_keys(z, k) > 16 ? 1.8
-                                                                                            : 1);
+  double pass = fmax(alone, together * 1.3 * fmax(local, traffic)) *
+                (registers > 232                           ? 3
+                 : own_keys(z, k) > 16 && !in_registers(z) ? 1.8
+                                                           : 1);
   return 2.4 +
          ceil(each / together) * ((double)tiles_of(z, k) * pass + 1400 + 40 * k[UNITS_K]) / 1750;
 }
@@ -83,13 +98,13 @@ static double estimate(const sizes *z, const int16_t *k) {
 static void offer(rp_arena *arena, rp_menu *menu, const sizes *z) {
   rp_choice choice = {0};
   int16_t *k = choice.knobs;
-  for (k[UNITS_Q] = 1; k[UNITS_Q] <= 32; k[UNITS_Q] *= 2)
-    for (k[UNITS_K] = 1; k[UNITS_K] <= 16; k[UNITS_K] *= 2)
-      for (k[SPAN] = 16; k[SPAN] <= 128; k[SPAN] += 16) {
-        if (!fits(z, k)) continue;
-        choice.microseconds = (float)estimate(z, k);
-        RP_PUSH(arena, menu->choices, choice);
-      }
+  for (k[UNITS_Q] = 1; k[UNITS_Q] <= 32; k[UNITS_Q] = rp_vulkan_next_count(k[UNITS_Q]))
+    for (k[UNITS_K] = 1; k[UNITS_K] <= 16; k[UNITS_K] = rp_vulkan_next_count(k[UNITS_K]))
+      for (k[SPAN] = 16; k[SPAN] <= 128; k[SPAN] += 16)
+        for (k[BUFFERS] = 1; k[BUFFERS] <= 2 && fits(z, k); k[BUFFERS]++) {
+          choice.microseconds = (float)estimate(z, k);
+          RP_PUSH(arena, menu->choices, choice);
+        }
 }
 
 bool rp_vulkan_takes_attention(rp_emitter *e, const rp_node *node) {
@@ -104,35 +119,19 @@ bool rp_vulkan_takes_attention(rp_emitter *e, const rp_node *node) {
   return menu.choices.count;
 }
 
-// The loop over tiles of keys. What the scores read, such as a mask, is asked for before the
-// product.
-static void print_tiles(rp_printer *p, const rp_epilogue *e, const rp_attention *a, const sizes *z,
-                        const int16_t *k) {
-  rp_graph *g = p->graph;
-  rp_epilogue at = *e;
-  int own = own_keys(z, k), run = 8;
-  while (z->keys % run) run /= 2;
-  rp_group_split(g, e->node, &a->query, rp_bind_var(p, z->queries, "block_query()"), at.with);
-  rp_open(p, "[[dont_unroll]] for (int tile = 0; tile < TILES; tile++)");
-  rp_expr first = rp_bind_var(p, (tiles_of(z, k) * k[UNITS_K] * k[SPAN] - own) / run + 1,
-                              rp_arena_format(g->arena, "OVER(first_key(tile), %d)", run));
-  rp_exprs scores = {0};
-  for (int i = 0; i < own; i++) {
-    rp_expr whole = rp_with(g, RP_OP_MIN, rp_with(g, RP_OP_ADD, first, i / run), z->keys / run - 1);
-    at.with[a->key] = rp_with(g, RP_OP_ADD, rp_with(g, RP_OP_MUL, whole, run), i % run);
-    RP_PUSH(g->arena, scores,
-            rp_instance(g, e->node->folds.items[RP_ATTENTION_SCORE].term, at.with, 1, i));
-  }
-  rp_print_loads(p, scores, RP_LOADS_UNFOLDED, 32);
-  rp_line(p, "multiply(tile);");
-  rp_print_loads(p, scores, RP_LOADS_UNFOLDED, INT32_MAX);
-  for (int i = 0; i < own; i++) {
-    const char *score = rp_arena_format(g->arena, "scores[%d]", i);
-    rp_bind(p, rp_fold_result(g, i, RP_F32), (rp_printed){.name = score});
-    rp_line(p, "%s = %s;", score, rp_print(p, scores.items[i]));
-  }
-  rp_line(p, "accumulate(tile);");
-  rp_close(p, "");
+static void print_score(rp_glsl *s, const rp_node *node, const rp_attention *a) {
+  rp_printer p;
+  rp_expr with[RP_MAX_VARS] = {0};
+  rp_glsl_begin_function(s, &p);
+  rp_group_split(p.graph, node, &a->batch, rp_bind_var(&p, a->batch.size, "batch"), with);
+  rp_group_split(p.graph, node, &a->query, rp_bind_var(&p, a->query.size, "query"), with);
+  with[a->key] = rp_bind_var(&p, node->extents[a->key], "key");
+  rp_expr score = rp_substitute(p.graph, node->folds.items[RP_ATTENTION_SCORE].term, with);
+  rp_bind(&p, rp_fold_result(p.graph, RP_ATTENTION_PRODUCT, RP_F32),
+          (rp_printed){.name = "product"});
+  rp_print_loads(&p, (rp_exprs){&score, 1, 1}, RP_LOADS_ALL, INT32_MAX);
+  rp_line(&p, "return %s;", rp_print(&p, score));
+  rp_glsl_end_function(s, &p, "float score_of(int query, int key, float product)");
 }
 
 void rp_vulkan_attention(rp_emitter *e, const rp_node *node) {
@@ -158,12 +157,23 @@ void rp_vulkan_attention(rp_emitter *e, const rp_node *node) {
   rp_printer *p = &s.body;
   rp_glsl_begin(&s, e, rp_emit_step(e, node));
   s.matrices = true;
+  s.matrix_operations = in_registers(&z);
+  s.templates[2] =
+      in_registers(&z) ? rp_source_glsl_softmax_registers : rp_source_glsl_softmax_patch;
   s.blocks = blocks_of(&z, k);
   p->step->block[0] = (uint32_t)threads_of(&z, k);
   p->step->shared_bytes = (uint32_t)summary_bytes(&z, k);
-  static const char *const names[] = {"KEYS", "DEPTH", "UNITS_Q", "UNITS_K", "SPAN", "PATCH_PITCH"};
-  int64_t values[] = {
-      z.keys, z.depth / e->target->matrix[2], k[UNITS_Q], k[UNITS_K], k[SPAN], patch_pitch(&z, k)};
+  static const char *const names[] = {"KEYS",    "DEPTH",       "UNITS_Q", "UNITS_K", "SPAN",
+                                      "BUFFERS", "PATCH_PITCH", "PARTS",   "ALONG_N"};
+  int64_t values[] = {z.keys,
+                      z.depth / e->target->matrix[2],
+                      k[UNITS_Q],
+                      k[UNITS_K],
+                      k[SPAN],
+                      k[BUFFERS],
+                      patch_pitch(&z, k),
+                      parts_of(&z, k),
+                      1};
   for (size_t i = 0; i < RP_COUNT(names); i++) rp_glsl_define(&s, names[i], values[i]);
   for (int i = 0; i < 3; i++) {
     if (rp_operand_is_weight(&operands[i])) rp_operand_pack(g, &operands[i], 16);
@@ -174,9 +184,10 @@ void rp_vulkan_attention(rp_emitter *e, const rp_node *node) {
                     (int)z.width);
   rp_line(p, "start();");
   rp_group_split(g, node, &a.batch, rp_bind_var(p, z.batch, "batch"), epilogue.with);
-  print_tiles(p, &epilogue, &a, &z, k);
+  print_score(&s, epilogue.node, &a);
+  rp_line(p, "attend();");
   rp_epilogue_begin(p, &epilogue);
   rp_epilogue_end(p, &epilogue, "finish();");
-  rp_glsl_end(&s, rp_arena_format(g->arena, "%s tile %dx%d by %d", name, lines_of(&z, k), k[SPAN],
-                                  k[UNITS_K]));
+  rp_glsl_end(&s, rp_arena_format(g->arena, "%s tile %dx%d by %d buffers %d", name, lines_of(&z, k),
+                                  k[SPAN], k[UNITS_K], k[BUFFERS]));
 }

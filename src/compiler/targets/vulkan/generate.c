@@ -3,6 +3,7 @@
 #include "compiler/codegen/thin.h"
 #include "compiler/targets/partial.h"
 #include "compiler/targets/pieces.h"
+#include "compiler/targets/vulkan/merge.h"
 #include "compiler/targets/vulkan/source.h"
 
 // A target may have been written by hand.
@@ -18,6 +19,12 @@ static void check_target(const rp_emitter *e) {
       : !t->multiprocessors                           ? "multiprocessors must be 1 or more"
       : (t->matrix[0] || t->matrix[1] || t->matrix[2]) && (sides < 3 || lanes < t->matrix[0])
           ? "matrix must have sides of 8 or 16, and no more rows than a subgroup has threads"
+      : t->features & RP_FEATURE_MATRIX_OPERATIONS && t->matrix[1] != t->matrix[2]
+          ? "matrix_operations need matrix_n and matrix_k to be equal"
+      : t->features & RP_FEATURE_MATRIX_LANES && (!(t->features & RP_FEATURE_MATRIX_OPERATIONS) ||
+                                                  lanes != (t->matrix[1] == 8 ? 8 : 32))
+          ? "matrix_lanes need matrix_operations, and a subgroup_size of 8 for sides of 8 or 32 "
+            "for sides of 16"
           : NULL;
   if (wrong) rp_throw(e->graph->arena, RP_ERROR_ARGUMENT, "a Vulkan target's %s", wrong);
 }
@@ -113,6 +120,7 @@ static void generate(rp_emitter *e) {
   size_t first = e->kernels.count;
   check_target(e);
   rp_join_thin_products(e);
+  rp_vulkan_merge_steps(e);
   rp_cut_in_place(g, RP_CUT_COARSE);
   bool *taken = RP_NEW(g->arena, bool, g->nodes.count);
   RP_EACH (at, g->nodes) {

@@ -15,6 +15,7 @@ static rp_vulkan_shape describe(const rp_emitter *e, const rp_node *node, const 
                        .step_groups = matrices ? (int)matrix[2] / 8 : 1,
                        .unit_threads = matrices ? (int)e->target->subgroup_size : 1,
                        .weight = rp_operand_is_weight(&sides[1]),
+                       .by_lane = e->target->features & RP_FEATURE_MATRIX_LANES,
                        .gated = sides->depth.count > 1,
                        .may_split = node->outer + node->inner < RP_MAX_VARS,
                        .may_defer = rp_can_defer_sums(g, node),
@@ -26,7 +27,27 @@ static rp_vulkan_shape describe(const rp_emitter *e, const rp_node *node, const 
     p.matrix[i] = matrices ? (int)matrix[i] : 1;
     p.copied[i] = rp_operand_is_weight(&sides[i]) || rp_operand_is_copy(g, &sides[i]);
   }
+  if (sides->expr->op == RP_OP_MUL && sides->expr->args[0]->op == RP_OP_LOAD) {
+    rp_operand bare = *sides;
+    bare.expr = bare.expr->args[bare.expr->args[0]->vars != bare.expr->vars];
+    p.copied[0] = p.scaled = rp_operand_is_copy(g, &bare);
+  }
   return p;
+}
+
+// Turns a place in a packed matrix into the row and the depth that belong there. Each lane has 8
+// elements. One of 8 lanes has one depth. One of 32 has two pairs of depths in each of two rows.
+static void place_by_lane(rp_graph *g, const rp_vulkan_shape *p, rp_expr *row, rp_expr *depth) {
+  rp_expr at = rp_add(g, rp_with(g, RP_OP_MUL, *row, 8 * (int64_t)p->step_groups), *depth);
+  rp_expr lane = rp_with(g, RP_OP_DIV, at, 8), i = rp_with(g, RP_OP_MOD, at, 8);
+  *row = i, *depth = lane;
+  if (p->unit_threads == 8) return;
+  *row = rp_add(g, rp_with(g, RP_OP_DIV, lane, 4),
+                rp_with(g, RP_OP_MUL, rp_with(g, RP_OP_DIV, i, 4), 8));
+  rp_expr pair =
+      rp_add(g, rp_with(g, RP_OP_MOD, lane, 4),
+             rp_with(g, RP_OP_MUL, rp_with(g, RP_OP_MOD, rp_with(g, RP_OP_DIV, i, 2), 2), 4));
+  *depth = rp_add(g, rp_with(g, RP_OP_MUL, pair, 2), rp_with(g, RP_OP_MOD, i, 2));
 }
 
 // The weight as whole matrices, each contiguous, and those of the same rows one after another.
@@ -36,6 +57,7 @@ static rp_value *pack_matrices(rp_graph *g, const rp_operand *o, const rp_vulkan
       rp_shape_of(5, (int64_t[]){p->batch, rp_ceil_div(p->rows[1], rows), p->steps, rows, depth});
   rp_expr at[5];
   rp_vars(g, &shape, 0, at);
+  if (p->by_lane) place_by_lane(g, p, &at[3], &at[4]);
   rp_expr row =
       rp_with(g, RP_OP_MIN, rp_add(g, rp_with(g, RP_OP_MUL, at[1], rows), at[3]), p->rows[1] - 1);
   return rp_map_beside(
@@ -83,6 +105,10 @@ static void print_operands(rp_glsl *s, rp_operand *sides, rp_dtype kept, const r
     if (i && t->direct) {
       rp_text_add(&s->definitions, "#define WEIGHTS a%u_16\n",
                   rp_draft_use(s->body.step, pack_matrices(g, o, p), RP_ACCESS_READ));
+      if ((s->matrix_operations = p->by_lane))
+        rp_glsl_define(s, "LANES_SITE",
+                       rp_draft_site(s->body.step,
+                                     rp_check(g, rp_int(g, 0), rp_bool(g, false), RP_FAULT_LANES)));
       continue;
     }
     narrow.type = kept;

@@ -47,10 +47,16 @@ void rp_glsl_use_tiles(rp_glsl *s, const char *kernel, int64_t groups, rp_epilog
   for (size_t i = 0; i < RP_COUNT(names); i++) rp_glsl_define(s, names[i], values[i]);
 }
 
+void rp_glsl_begin_function(const rp_glsl *s, rp_printer *p) { init_printer(p, s->body.step); }
+
+void rp_glsl_end_function(rp_glsl *s, const rp_printer *p, const char *heading) {
+  rp_text_add(&s->functions, "%s {\n%s}\n", heading, p->text.chars);
+}
+
 void rp_glsl_print_loader(rp_glsl *s, const rp_operand *o, char letter, int64_t groups) {
   rp_graph *g = s->emitter->graph;
   rp_printer p;
-  init_printer(&p, s->body.step);
+  rp_glsl_begin_function(s, &p);
   rp_glsl_define(s, TEXT("DOWN_%c", toupper(letter)),
                  !o->packed && !rp_operand_is_copy(g, o) && rp_operand_runs_down(g, o));
   rp_expr batch = rp_bind_var(&p, o->batch.size, "batch"),
@@ -66,7 +72,7 @@ void rp_glsl_print_loader(rp_glsl *s, const rp_operand *o, char letter, int64_t 
     rp_print_loads(&p, (rp_exprs){elements, (size_t)count, 8}, RP_LOADS_ALL, INT32_MAX);
     rp_line(&p, "return Words(%s);", rp_pack_text(&p, o->type, elements, count));
   }
-  rp_text_add(&s->functions, "Words load_%c(int row, int group) {\n%s}\n", letter, p.text.chars);
+  rp_glsl_end_function(s, &p, TEXT("Words load_%c(int row, int group)", letter));
 }
 
 void rp_glsl_check_buffers(const rp_emitter *e, const rp_draft *step) {
@@ -112,7 +118,8 @@ static void add_heading(const rp_glsl *s, uint32_t features, rp_text *text) {
       {features & RP_FEATURE_STORAGE_16, "STORAGE_16", "EXT_shader_16bit_storage"},
       {s->matrices, NULL, "EXT_shader_explicit_arithmetic_types_float16"},
       {s->matrices, NULL, "KHR_memory_scope_semantics"},
-      {s->matrices, NULL, "KHR_cooperative_matrix"}};
+      {s->matrices, NULL, "KHR_cooperative_matrix"},
+      {s->matrix_operations, NULL, "NV_cooperative_matrix2"}};
   rp_text_add(text, "#version 450\n");
   for (size_t i = 0; i < RP_COUNT(switches); i++) {
     if (switches[i].on) rp_text_add(text, "#extension GL_%s : require\n", switches[i].extension);

@@ -11,13 +11,14 @@ typedef struct rp_glsl {
   rp_emitter *emitter;
   rp_printer body;
   rp_text definitions, functions;
-  const char *templates[2];
+  const char *templates[3];
   int64_t blocks;
-  bool matrices;
+  bool matrices, matrix_operations;
 } rp_glsl;
 
 extern const char rp_source_glsl_scalar[], rp_source_glsl_math[], rp_source_glsl_tile[],
-    rp_source_glsl_product[], rp_source_glsl_attention[], rp_source_glsl_routines[];
+    rp_source_glsl_product[], rp_source_glsl_attention[], rp_source_glsl_softmax_patch[],
+    rp_source_glsl_softmax_registers[], rp_source_glsl_routines[];
 
 void rp_glsl_begin(rp_glsl *s, rp_emitter *e, rp_draft *step);
 void rp_glsl_define(rp_glsl *s, const char *name, int64_t value);
@@ -28,6 +29,9 @@ void rp_glsl_end(rp_glsl *s, const char *name);
 // epilogue's lanes and passes, so the step has its threads.
 void rp_glsl_use_tiles(rp_glsl *s, const char *kernel, int64_t groups, rp_epilogue *epilogue,
                        int lines, int width);
+// Between these, `p` prints the body of a function that a template has declared.
+void rp_glsl_begin_function(const rp_glsl *s, rp_printer *p);
+void rp_glsl_end_function(rp_glsl *s, const rp_printer *p, const char *heading);
 // Prints `Words load_<letter>(row, group)`, which is asked for `groups` groups of a row, and
 // defines DOWN_<LETTER>.
 void rp_glsl_print_loader(rp_glsl *s, const rp_operand *o, char letter, int64_t groups);

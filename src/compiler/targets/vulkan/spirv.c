@@ -20,7 +20,7 @@ enum {
 };
 // An execution mode's capability is 5 above it.
 enum { KEEP_SUBNORMALS = 4459, KEEP_NAN = 4461, ROUND_TO_EVEN = 4462, TO_CAPABILITY = 5 };
-enum { FIRST_WITH_MATRICES = 130000 };
+enum { FIRST_WITH_MATRICES = 130000, FIRST_WITH_OPERATIONS = 150100 };
 
 static struct {
   __typeof__(rp_glslang_compile) *compile;
@@ -75,6 +75,10 @@ static rp_status compile(const void *target, const rp_draft_kernel *kernel, char
                    "Reprise was built with %d: "
                    "build it with a later one, or set the target's matrix sizes to 0",
                    *glslang.version / 10000);
+  if (*glslang.version < FIRST_WITH_OPERATIONS && strstr(kernel->code, "GL_NV_cooperative_matrix2"))
+    return rp_fail(RP_ERROR_UNAVAILABLE,
+                   "the target has matrix_operations, which need glslang 15.1 or later: build "
+                   "Reprise with a later one, or take them out of the target's features");
   return rp_fail(RP_ERROR_INTERNAL, "glslang failed on the kernel '%s': %s", kernel->name, *output);
 }
 

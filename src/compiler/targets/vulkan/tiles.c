@@ -66,14 +66,16 @@ static int own_groups(const rp_vulkan_shape *p, const rp_vulkan_tiles *t, int si
   return side && t->direct ? 0 : (int)rp_ceil_div(t->tile[side] * chunk_groups(p, t), t->threads);
 }
 
-static int registers_of(const rp_vulkan_shape *p, const rp_vulkan_tiles *t) {
-  int sums = t->each[0] * t->each[1] * p->matrix[0] * p->matrix[1] / p->unit_threads;
-  int operand = 4 * p->matrix[1] * p->step_groups / p->unit_threads;
-  int weights = t->direct ? t->steps * t->each[1] * operand : 0;
-  int held = t->ahead * (weights + 4 * (own_groups(p, t, 0) + own_groups(p, t, 1)));
-  if (t->ahead == t->chunks)
-    return 22 + (int)rp_max(held + sums / 2, held - held / t->chunks + weights + sums);
-  return 26 + sums + held + (t->direct ? weights : t->each[1] * operand);
+static double registers_of(const rp_vulkan_shape *p, const rp_vulkan_tiles *t) {
+  int area = t->each[0] * t->each[1] * p->matrix[0] * p->matrix[1];
+  double sums = (double)area / p->unit_threads,
+         operand = 4.0 * p->matrix[1] * p->step_groups / p->unit_threads,
+         groups = own_groups(p, t, 0) + own_groups(p, t, 1);
+  double held = t->ahead * (t->direct * t->steps * t->each[1] * operand * (p->by_lane ? 1 : 0.802) +
+                            4 * groups);
+  if (t->ahead == t->chunks) return 10.7 + fmax(held + sums / 2, held - held / t->chunks + sums);
+  return 21.4 + sums + held + 1.54 * groups + 0.34 * (t->each[0] + t->each[1]) * operand +
+         p->gated * 1.41 * own_groups(p, t, 0);
 }
 
 // Instructions of one thread.
@@ -83,15 +85,38 @@ typedef struct {
 
 static code code_of(const rp_vulkan_shape *p, const rp_vulkan_tiles *t) {
   double products = t->each[0] * t->each[1] * (has_matrices(p) ? 2 : 4);
-  code c = {t->direct * t->steps * t->each[1] * 4,
+  code c = {t->direct * t->steps * t->each[1] * (p->by_lane ? 3.65 : 16.4),
             4 + t->steps * (products + t->each[0] + !t->direct * t->each[1]),
-            60 + 2 * products * (t->units[2] > t->parts ? 3 : 1) + 10 * t->parts +
-                8 * p->operations};
+            products * (t->units[2] > t->parts ? 18.4 : 12.7) + 3.74 * t->parts +
+                5.79 * p->operations};
   for (int side = 0; side < 2; side++) {
-    c.fetch += own_groups(p, t, side) * (!p->copied[side] ? 130 : p->gated && !side ? 17 : 3);
+    double each = !p->copied[side] ? 79.3 : side ? 15.3 : p->scaled ? 36.3 : p->gated ? 12.2 : 4.41;
+    c.fetch += own_groups(p, t, side) * each;
     c.use += own_groups(p, t, side);
   }
   return c;
+}
+
+// Two costs that overlap, but not quite.
+static double overlapped(double a, double b, double share) {
+  return fmax(a, b) + share * fmin(a, b);
+}
+
+// The cycles for which a chunk occupies a multiprocessor that has `warps` in all.
+static double chunk_cycles(const rp_vulkan_shape *p, const rp_vulkan_tiles *t, double warps,
+                           double multiprocessors) {
+  double bytes = 16.0 * chunk_groups(p, t), local = 0;
+  double math = bytes * t->tile[0] * t->tile[1] / (has_matrices(p) ? 3120 : 400) * ceil(warps / 4) *
+                4 / warps;
+  double traffic = bytes * (t->tile[0] + t->tile[1]) / fmin(76.8, 9200 / multiprocessors);
+  for (int side = 0; side < 2; side++) {
+    double size = bytes * t->tile[side] / 128, uses = t->units[!side] / (has_matrices(p) ? 1 : 2.5);
+    local += size * (side && t->direct ? (p->by_lane ? 0.492 : 3.5) * uses
+                                       : 0.615 * uses + (p->copied[side] ? 2.6 : 21.3));
+  }
+  code c = code_of(p, t);
+  double issue = (c.fetch + c.use) * t->threads / 32 * fmax(0.203, 4.89 / warps);
+  return overlapped(overlapped(math, issue, 0.387), overlapped(traffic, local, 0.315), 0.358);
 }
 
 // In microseconds. A multiprocessor's blocks share its units and its path to the cache, and each
@@ -100,45 +125,35 @@ static code code_of(const rp_vulkan_shape *p, const rp_vulkan_tiles *t) {
 static double estimate(const rp_target *target, const rp_vulkan_shape *p,
                        const rp_vulkan_tiles *t) {
   double blocks = (double)t->blocks, units = fmin(blocks, target->multiprocessors),
-         each = ceil(blocks / units);
-  int registers = (int)rp_round_up(registers_of(p, t), 8);
-  int64_t resident =
-      rp_min(65536 / (t->threads * registers), rp_min(14000 / t->groups, 2048 / t->threads));
-  if (registers > 232 || resident < 1) return INFINITY;
-  double together = fmin(each, (double)resident), warps = t->threads / 32.0;
-  double bytes = 16.0 * chunk_groups(p, t), area = (double)t->tile[0] * t->tile[1];
-  code c = code_of(p, t);
-  double math =
-      area * bytes / (has_matrices(p) ? 2 * 1300.0 : 4 * 100.0) / fmin(warps * together / 4, 1);
-  double traffic = bytes * (t->tile[0] + t->tile[1]) / fmin(58, 4500 / units), local = 0;
-  for (int side = 0; side < 2; side++) {
-    double size = bytes * t->tile[side] / 128, uses = t->units[!side] / (has_matrices(p) ? 1 : 2.5);
-    local += size * (side && t->direct ? (p->gated ? 2 : 4) * uses
-                                       : 0.6 * uses + (p->copied[side] ? 2 : 12));
-  }
-  double issue = (c.fetch + c.use) * fmax(warps / 4, 5.5 / together);
-  double busy = fmax(fmax(math, traffic), fmax(local, issue));
-  busy += 0.35 * (math + traffic + local + issue - busy);
-  // Loads overlap with the work before them only where the loop is unrolled.
-  double trips = (double)(t->flat ? 350 * rp_ceil_div(t->chunks, t->ahead) : 1200 * t->chunks);
+         each = ceil(blocks / units), threads = t->threads;
+  double registers = registers_of(p, t), room = fmin(255, 65536 / threads);
+  if (registers > 1.1 * room) return INFINITY;
+  double spills = 1 + 4.5 * fmax(registers / room - 1.02, 0);
+  double resident = floor(fmin(65536 / (threads * fmin(registers * 1.08, room)),
+                               fmin(14000.0 / t->groups, 2048 / threads)));
+  double together = fmin(each, fmax(resident, 1)), area = (double)t->tile[0] * t->tile[1];
+  double busy = spills * chunk_cycles(p, t, together * threads / 32, units);
+  double trips = (double)rp_ceil_div(t->chunks, t->ahead) - 1;
+  double exposed = t->flat ? fmax(982 - 0.597 * t->ahead * busy, 73.8)
+                           : fmax(757 - 0.0582 * busy * t->ahead, 101);
   double turns = (double)rp_ceil_div(t->units[2], t->parts);
-  double results = area * (t->units[2] * 0.14 + p->result_bytes / 40.0 +
-                           (6 + p->operations) / fmin(t->threads * together, 128));
-  double work = t->chunks * busy + results + 3 * warps;
-  double waits = trips + (t->buffers > 1 ? 80 : 170) * t->chunks + 350 + 150 * turns * t->rounds +
-                 500 * (t->rounds - 1);
-  double wave = fmax(together * work, work + waits) + 0.55 * fmin((together - 1) * work, waits);
-  double length =
-      c.end + (t->flat ? t->chunks * (c.fetch + c.use) : t->ahead * (2 * c.fetch + c.use));
-  double deferred =
-      t->split > 1 ? 150 + (double)(p->batch * p->rows[0] * p->rows[1]) * t->split / 400 : 0;
-  return (t->split > 1 && !p->may_defer ? 5.4 : 2.4) +
-         ((each / together + ceil(each / together)) / 2 * wave + deferred + 2.2 * length) / 1750;
-}
-
-// 1, 2, 3, 4, 6, 8, 12, 16.
-static int16_t next_count(int16_t count) {
-  return (int16_t)(count + 1 + (count >= 4) + 2 * (count >= 8));
+  double results = area * (t->units[2] * 0.066 + p->result_bytes * 0.0242 +
+                           (8.28 + 0.812 * p->operations) / fmin(threads * together, 128));
+  double laps = area / (32 * threads) * (p->result_bytes > 2 ? 549 : 104);
+  double work = t->chunks * busy + results + 0.0889 * threads;
+  double waits = 320 + trips * exposed + (t->buffers > 1 ? 208 : 480) * t->chunks +
+                 116 * turns * t->rounds + 240 * (t->rounds - 1) + laps;
+  double wave = fmax(together * work, work + waits) + 0.717 * fmin((together - 1) * work, waits);
+  double waves = each / together + (ceil(each / together) - each / together) * 1.13;
+  code c = code_of(p, t);
+  double length = 9.6 * c.end + (t->flat ? 1.12 * t->chunks * (c.fetch + c.use)
+                                         : 5.97 * t->ahead * (2 * c.fetch + c.use));
+  double elements = (double)(p->batch * p->rows[0] * p->rows[1]);
+  double deferred = t->split > 1 ? 147 + elements * t->split * 0.00104 : 0;
+  double memory = elements * p->result_bytes * 0.000717 +
+                  (double)(p->batch * p->rows[1] * p->steps) * p->step_groups * 0.00536;
+  return (t->split > 1 && !p->may_defer ? 4.58 : 1.79) +
+         (overlapped(waves * wave, memory, 0.238) + deferred + length) / 1750;
 }
 
 // Either all loads start at once, or they run a chunk or two ahead.
@@ -152,7 +167,7 @@ static void offer_pipelines(rp_emitter *e, rp_menu *menu, float *best, const rp_
          t.ahead++) {
       choice.knobs[FLAT] = (int16_t)t.flat, choice.knobs[AHEAD] = (int16_t)t.ahead;
       choice.microseconds = (float)estimate(e->target, p, &t);
-      if (!isfinite(choice.microseconds) || choice.microseconds > 1.5F * *best) continue;
+      if (!isfinite(choice.microseconds) || choice.microseconds > 3.0F * *best) continue;
       *best = fminf(*best, choice.microseconds);
       RP_PUSH(e->graph->arena, menu->choices, choice);
     }
@@ -163,9 +178,9 @@ static void offer_depths(rp_emitter *e, rp_menu *menu, float *best, const rp_vul
   int16_t *k = choice.knobs;
   k[AHEAD] = 1;
   int most = p->may_defer ? 8 : p->may_split && p->steps >= 64 ? 16 : 1;
-  for (k[SPLIT] = 1; k[SPLIT] <= most; k[SPLIT] = next_count(k[SPLIT]))
+  for (k[SPLIT] = 1; k[SPLIT] <= most; k[SPLIT] = rp_vulkan_next_count(k[SPLIT]))
     for (k[DIRECT] = 0; k[DIRECT] <= (p->weight && has_matrices(p)); k[DIRECT]++)
-      for (k[STEPS] = 1; k[STEPS] <= 12; k[STEPS] = next_count(k[STEPS])) {
+      for (k[STEPS] = 1; k[STEPS] <= 12; k[STEPS] = rp_vulkan_next_count(k[STEPS])) {
         rp_vulkan_tiles t;
         k[BUFFERS] = 2;
         if (!derive(e->target, p, k, &t) && (k[BUFFERS] = 1, !derive(e->target, p, k, &t)))
@@ -180,7 +195,7 @@ static void offer_depths(rp_emitter *e, rp_menu *menu, float *best, const rp_vul
 static void offer_units(rp_emitter *e, rp_menu *menu, float *best, const rp_vulkan_shape *p,
                         rp_choice choice) {
   int16_t *k = choice.knobs;
-  for (k[UNITS_K] = 1; k[UNITS_K] <= 16; k[UNITS_K] = next_count(k[UNITS_K])) {
+  for (k[UNITS_K] = 1; k[UNITS_K] <= 16; k[UNITS_K] = rp_vulkan_next_count(k[UNITS_K])) {
     int threads = k[UNITS_M] * k[UNITS_N] * k[UNITS_K] * p->unit_threads;
     if (threads > (int)e->target->max_threads) return;
     if (threads >= 32 && threads % (int)e->target->subgroup_size == 0 &&
@@ -196,13 +211,13 @@ static bool is_snug(const rp_vulkan_shape *p, int side, int each, int units) {
 }
 
 static void offer(rp_emitter *e, rp_menu *menu, const rp_vulkan_shape *p) {
-  static const int16_t with_matrices[] = {1, 2, 3, 4}, without[] = {1, 2, 4, 8};
+  static const int16_t with_matrices[] = {1, 2, 3, 4, 6, 8}, without[] = {1, 2, 4, 8};
   const int16_t *counts = has_matrices(p) ? with_matrices : without,
                 least = has_matrices(p) ? 1 : 4;
   rp_choice choice = {0};
   float best = INFINITY; // What is far slower than the best so far is left out.
   int16_t *k = choice.knobs;
-  for (int i = 0; i < 16; i++)
+  for (int i = 0; i < (has_matrices(p) ? 24 : 16); i++)
     for (k[UNITS_M] = least; k[UNITS_M] <= 4 * least; k[UNITS_M] *= 2)
       for (k[UNITS_N] = least; k[UNITS_N] <= (has_matrices(p) ? 8 : 16);
            k[UNITS_N] = (int16_t)(k[UNITS_N] < 4 ? k[UNITS_N] + 1 : 2 * k[UNITS_N])) {
@@ -218,8 +233,8 @@ rp_vulkan_tiles rp_vulkan_choose_tiles(rp_emitter *e, const rp_vulkan_shape *p) 
                       "vulkan %s %" PRId64 "x%" PRId64 "x%" PRId64 " steps %" PRId64
                       " copied %d%d gated %d weight %d defer %d along %d bytes %d operations %d",
                       has_matrices(p) ? "product" : "tiled product", p->batch, p->rows[0],
-                      p->rows[1], p->steps, p->copied[0], p->copied[1], p->gated, p->weight,
-                      p->may_defer, p->along, p->result_bytes, p->operations);
+                      p->rows[1], p->steps, p->copied[0] + p->scaled, p->copied[1], p->gated,
+                      p->weight, p->may_defer, p->along, p->result_bytes, p->operations);
   rp_menu *menu = rp_menu_for(e, signature, &knobs);
   if (!menu->choices.count) offer(e, menu, p);
   rp_vulkan_tiles t;

@@ -16,7 +16,7 @@ static rp_status create_instance(rp_vulkan_api *api) {
   PFN_vkCreateInstance create =
       (PFN_vkCreateInstance)api->GetInstanceProcAddr(VK_NULL_HANDLE, "vkCreateInstance");
   VkApplicationInfo application = {VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "Reprise",
-                                   .apiVersion = VK_API_VERSION_1_2};
+                                   .apiVersion = VK_API_VERSION_1_3};
   VkInstanceCreateInfo info = {VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                .pApplicationInfo = &application};
   VkResult result = create(&info, NULL, &api->instance);

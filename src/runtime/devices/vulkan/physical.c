@@ -16,6 +16,11 @@ enum {
   MEMORY_MODEL = 1 << 20,
   DEVICE_SCOPE = 1 << 21,
   MATRICES = 1 << 22,
+  REDUCTIONS = 1 << 23,
+  CONVERSIONS = 1 << 24,
+  PER_ELEMENT = 1 << 25,
+  MAINTENANCE_4 = 1 << 26, // For the way that SPIR-V 1.6 states a workgroup's size.
+  OPERATIONS = REDUCTIONS | CONVERSIONS | PER_ELEMENT | MAINTENANCE_4,
   SUBGROUPS = SUBGROUP_SIZE | FULL_SUBGROUPS,
   FOR_MATRICES = MATRICES | HALVES | MEMORY_MODEL | DEVICE_SCOPE | RP_FEATURE_STORAGE_16,
 };
@@ -51,13 +56,23 @@ static const struct {
        SUBGROUP_SIZE),
     IN(SUBGROUP_SIZE_CONTROL_FEATURES, SubgroupSizeControlFeatures, computeFullSubgroups,
        FULL_SUBGROUPS),
+    IN(VULKAN_1_3_FEATURES, Vulkan13Features, maintenance4, MAINTENANCE_4),
+    IN(MAINTENANCE_4_FEATURES, Maintenance4Features, maintenance4, MAINTENANCE_4),
 #ifdef VK_KHR_cooperative_matrix
     IN(COOPERATIVE_MATRIX_FEATURES_KHR, CooperativeMatrixFeaturesKHR, cooperativeMatrix, MATRICES),
+#endif
+#ifdef VK_NV_cooperative_matrix2
+#define IN_NV(member, bit)                                                                         \
+  IN(COOPERATIVE_MATRIX_2_FEATURES_NV, CooperativeMatrix2FeaturesNV, member, bit)
+    IN_NV(cooperativeMatrixReductions, REDUCTIONS),
+    IN_NV(cooperativeMatrixConversions, CONVERSIONS),
+    IN_NV(cooperativeMatrixPerElementOperations, PER_ELEMENT),
 #endif
 };
 
 static const char subgroup_extension[] = "VK_EXT_subgroup_size_control",
-                  matrix_extension[] = "VK_KHR_cooperative_matrix";
+                  matrix_extension[] = "VK_KHR_cooperative_matrix",
+                  operation_extension[] = "VK_NV_cooperative_matrix2";
 
 // Gives the bits that a chain of structures has set, and first sets those of `wanted` in it.
 static uint32_t switch_on(const void *chain, uint32_t wanted) {
@@ -80,6 +95,10 @@ typedef struct {
 #ifdef VK_KHR_cooperative_matrix
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices;
 #endif
+#ifdef VK_NV_cooperative_matrix2
+  VkPhysicalDeviceCooperativeMatrix2FeaturesNV operations;
+  VkPhysicalDeviceMaintenance4Features maintenance;
+#endif
 } feature_chain;
 
 // The structures of the extensions behind `bits` are in the chain, and nothing is switched on.
@@ -92,6 +111,12 @@ static void link_features(feature_chain *c, uint32_t bits) {
 #ifdef VK_KHR_cooperative_matrix
   c->matrices.sType = TYPE(COOPERATIVE_MATRIX_FEATURES_KHR);
   if (bits & MATRICES) c->subgroups.pNext = &c->matrices;
+#endif
+#ifdef VK_NV_cooperative_matrix2
+  c->operations.sType = TYPE(COOPERATIVE_MATRIX_2_FEATURES_NV);
+  c->operations.pNext = &c->maintenance;
+  c->maintenance.sType = TYPE(MAINTENANCE_4_FEATURES);
+  if (bits & OPERATIONS) c->matrices.pNext = &c->operations;
 #endif
 }
 
@@ -106,7 +131,7 @@ static bool has_extension(const rp_vulkan_api *vk, VkPhysicalDevice handle, cons
   return found;
 }
 
-static uint32_t find_abilities(const rp_vulkan_api *vk, VkPhysicalDevice handle,
+static uint32_t find_abilities(const rp_vulkan_api *vk, VkPhysicalDevice handle, uint32_t version,
                                const rp_vulkan_loan *loan) {
   feature_chain chain;
   if (loan) {
@@ -115,8 +140,12 @@ static uint32_t find_abilities(const rp_vulkan_api *vk, VkPhysicalDevice handle,
     if (info->pEnabledFeatures) chain.first.features = *info->pEnabledFeatures;
     return switch_on(&chain, 0) | switch_on(info->pNext, 0);
   }
-  link_features(&chain, (has_extension(vk, handle, subgroup_extension) ? SUBGROUPS : 0) |
-                            (has_extension(vk, handle, matrix_extension) ? MATRICES : 0));
+  link_features(&chain,
+                (has_extension(vk, handle, subgroup_extension) ? SUBGROUPS : 0) |
+                    (has_extension(vk, handle, matrix_extension) ? MATRICES : 0) |
+                    (version >= VK_API_VERSION_1_3 && has_extension(vk, handle, operation_extension)
+                         ? OPERATIONS
+                         : 0));
   vk->GetPhysicalDeviceFeatures2(handle, &chain.first);
   return switch_on(&chain, 0);
 }
@@ -147,6 +176,18 @@ static void find_matrix(const rp_vulkan_api *vk, VkPhysicalDevice handle, rp_tar
 #else
   (void)vk, (void)handle, (void)target;
 #endif
+}
+
+static uint32_t matrix_features(const rp_physical *p, VkDriverId driver) {
+  const rp_target *t = &p->info.target;
+  // One product's result must have the shape of the next one's first operand.
+  if ((p->abilities & OPERATIONS) != OPERATIONS || !t->matrix[0] || t->matrix[1] != t->matrix[2])
+    return 0;
+  // No query gives the layout. These drivers were seen to have it, and kernels check it.
+  bool lanes = t->matrix[1] == 16
+                   ? t->subgroup_size == 32 && driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY
+                   : t->subgroup_size == 8 && driver == VK_DRIVER_ID_MESA_LLVMPIPE;
+  return RP_FEATURE_MATRIX_OPERATIONS | (lanes ? RP_FEATURE_MATRIX_LANES : 0);
 }
 
 // Core Vulkan does not tell, so the vendors' extensions are asked.
@@ -217,7 +258,7 @@ rp_status rp_physical_describe(const rp_vulkan_api *vk, VkPhysicalDevice handle,
   vk->GetPhysicalDeviceProperties2(handle, &all);
   vk->GetPhysicalDeviceMemoryProperties(handle, &p->memory);
   p->largest_allocation = v11.maxMemoryAllocationSize;
-  p->abilities = find_abilities(vk, handle, loan);
+  p->abilities = find_abilities(vk, handle, all.properties.apiVersion, loan);
   if (!(p->abilities & TIMELINE) || !v12.shaderSignedZeroInfNanPreserveFloat32)
     return rp_fail(RP_ERROR_UNAVAILABLE, "the %s lacks %s", p->info.name,
                    p->abilities & TIMELINE ? "shaderSignedZeroInfNanPreserveFloat32"
@@ -241,6 +282,7 @@ rp_status rp_physical_describe(const rp_vulkan_api *vk, VkPhysicalDevice handle,
     t->features |= RP_FEATURE_FLOAT16;
   choose_subgroups(vk, &v11, p);
   if ((p->abilities & FOR_MATRICES) == FOR_MATRICES) find_matrix(vk, handle, t);
+  t->features |= matrix_features(p, v12.driverID);
   for (const VkMemoryHeap *h = p->memory.memoryHeaps;
        h < p->memory.memoryHeaps + p->memory.memoryHeapCount; h++)
     if (h->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && h->size > p->info.memory_bytes)
@@ -251,19 +293,21 @@ rp_status rp_physical_describe(const rp_vulkan_api *vk, VkPhysicalDevice handle,
 VkResult rp_physical_open(const rp_vulkan_api *vk, const rp_physical *p, VkDevice *device) {
   uint32_t bits = p->abilities;
   if (!p->info.target.matrix[0]) bits &= ~(uint32_t)(MATRICES | MEMORY_MODEL | DEVICE_SCOPE);
+  if (!(p->info.target.features & RP_FEATURE_MATRIX_OPERATIONS)) bits &= ~(uint32_t)OPERATIONS;
   feature_chain chain;
   link_features(&chain, bits);
   switch_on(&chain, bits);
   VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                    .queueFamilyIndex = p->family, .queueCount = 1,
                                    .pQueuePriorities = &(float){1}};
-  VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                             &chain,
-                             .queueCreateInfoCount = 1,
-                             .pQueueCreateInfos = &queue,
-                             .enabledExtensionCount = !!(bits & SUBGROUPS) + !!(bits & MATRICES),
-                             .ppEnabledExtensionNames =
-                                 (const char *[]){subgroup_extension, matrix_extension}};
+  VkDeviceCreateInfo info = {
+      VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+      &chain,
+      .queueCreateInfoCount = 1,
+      .pQueueCreateInfos = &queue,
+      .enabledExtensionCount = !!(bits & SUBGROUPS) + !!(bits & MATRICES) + !!(bits & OPERATIONS),
+      .ppEnabledExtensionNames =
+          (const char *[]){subgroup_extension, matrix_extension, operation_extension}};
   VkResult result = vk->CreateDevice(p->handle, &info, NULL, device);
   if (result) *device = VK_NULL_HANDLE;
   return result;

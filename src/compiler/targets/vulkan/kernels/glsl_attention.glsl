@@ -1,32 +1,64 @@
 // Attention with a running softmax, on cooperative matrices.
 //
 // A block has UNITS_Q x UNITS_K subgroups. Each takes MATRIX_M queries, and SPAN keys of every
-// tile. Which lane holds which element of a matrix is not known, so scores pass through a patch of
-// shared memory, in which each lane takes OWN keys of one query. The source also defines KEYS,
-// DEPTH in steps, PATCH_PITCH, and DOWN_Q, DOWN_K and DOWN_V. The results' lines are the queries.
-const int TILE_K = UNITS_K * SPAN, TILES = CEIL_DIV(KEYS, TILE_K), OWN = SPAN * MATRIX_M / SUBGROUP;
+// tile. Shared memory holds BUFFERS tiles, 1 or 2. The source also defines KEYS, DEPTH in steps, and
+// DOWN_Q, DOWN_K and DOWN_V, and goes on with one of the two softmaxes. The results' lines are the
+// queries.
+const int TILE_K = UNITS_K * SPAN, TILES = CEIL_DIV(KEYS, TILE_K);
 const int GROUPS = DEPTH * STEP_GROUPS, V_GROUPS = WIDTH / 8;
-// The keys come first, and the queries lie in the patches' place until they are in registers.
-const int V_AT = TILE_K * (GROUPS + 1), PATCHES_AT = V_AT + TILE_K * (V_GROUPS + 1);
+// In a buffer the keys come first.
+const int V_AT = TILE_K * (GROUPS + 1), BUFFER_GROUPS = V_AT + TILE_K * (V_GROUPS + 1);
 const float LOG2E = 1.442695041;
+#define LOWEST to_float(0xff800000u)
 
 Words load_q(int row, int group);
 Words load_k(int row, int group);
 Words load_v(int row, int group);
+float score_of(int query, int key, float product);
+void begin_softmax();
+// Takes the subgroup's keys of a tile, from number `first_key` on, into the totals.
+void take_keys(int buffer_at, int first_key);
 
-shared vec2 summaries[UNITS_K * LINES]; // Of each subgroup's query: `largest` and `weights`.
+shared vec2 summaries[UNITS_K * LINES]; // Of a subgroup's query: its largest score and its weights.
 Words held_k[SHARE(TILE_K, GROUPS)], held_v[SHARE(TILE_K, V_GROUPS)];
 First queries[DEPTH];
 Sum totals[WIDTH / MATRIX_N];
-float scores[OWN], largest, weights;
-int unit_q, unit_k, lane_query, lane_part, own_patch;
+int unit_q, unit_k;
 
-int block_query() { return min(first_line + unit_q * MATRIX_M + lane_query, ALL_LINES - 1); }
-int first_key(int tile) { return tile * TILE_K + unit_k * SPAN + lane_part * OWN; }
+// The row is the subgroup's own.
+float score_at(int row, int key, float product) {
+  const bool RAGGED = KEYS % TILE_K != 0;
+  float score = score_of(min(first_line + unit_q * MATRIX_M + row, ALL_LINES - 1),
+                         RAGGED ? min(key, KEYS - 1) : key, product);
+  return RAGGED && key >= KEYS ? LOWEST : score;
+}
 
 // A row with no score above minus infinity yet has weights of 0.
-float weight_of(float score, float top) {
-  return exp2((score - (top == to_float(0xff800000u) ? 0 : top)) * LOG2E);
+float weight_of(float score, float top) { return exp2((score - (top == LOWEST ? 0 : top)) * LOG2E); }
+float inverse_of(float weight) { return weight == 0 ? to_float(0x7fc00000u) : 1 / weight; }
+
+// Of the queries and the subgroup's matrix number `j` of keys.
+Sum products_of(int buffer_at, int j) {
+  Sum sum = Sum(0);
+  UNROLLED (step, DEPTH) {
+    Second keys;
+    coopMatLoad(keys, memory,
+                buffer_at + (unit_k * SPAN + j * MATRIX_N) * (GROUPS + 1) + step * STEP_GROUPS,
+                GROUPS + 1, BY_COLUMN);
+    sum = coopMatMulAdd(queries[step], keys, sum);
+  }
+  return sum;
+}
+
+void add_values(int buffer_at, int step, First shares) {
+  UNROLLED (j, WIDTH / MATRIX_N) {
+    Second values;
+    coopMatLoad(values, memory,
+                buffer_at + V_AT + (unit_k * SPAN + step * MATRIX_K) * (V_GROUPS + 1) +
+                    j * MATRIX_N / 8,
+                V_GROUPS + 1, BY_ROW);
+    totals[j] = coopMatMulAdd(shares, values, totals[j]);
+  }
 }
 
 void fetch_tile(int tile) {
@@ -37,116 +69,45 @@ void fetch_tile(int tile) {
 void start() {
   batch = OVER(block_index(), CEIL_DIV(ALL_LINES, LINES));
   first_line = REST(block_index(), CEIL_DIV(ALL_LINES, LINES)) * LINES, first_element = 0;
-  unit_q = REST(gl_SubgroupID, UNITS_Q), unit_k = OVER(gl_SubgroupID, UNITS_Q);
-  lane_query = REST(gl_SubgroupInvocationID, MATRIX_M),
-  lane_part = OVER(gl_SubgroupInvocationID, MATRIX_M);
-  own_patch = PATCHES_AT + int(gl_SubgroupID) * MATRIX_M * PATCH_PITCH;
+  unit_q = REST(gl_SubgroupID, UNITS_Q), unit_k = UNITS_K == 1 ? 0 : OVER(gl_SubgroupID, UNITS_Q);
   Words held_q[SHARE(LINES, GROUPS)];
   FETCH(held_q, load_q, LINES, GROUPS, DOWN_Q, ALL_LINES, first_line, 0)
   fetch_tile(0);
-  PUT(held_q, LINES, GROUPS, DOWN_Q, PATCHES_AT)
+  PUT(held_q, LINES, GROUPS, DOWN_Q, 0)
   barrier();
   UNROLLED (step, DEPTH)
-    coopMatLoad(queries[step], memory,
-                PATCHES_AT + unit_q * MATRIX_M * (GROUPS + 1) + step * STEP_GROUPS, GROUPS + 1,
-                BY_ROW);
+    coopMatLoad(queries[step], memory, unit_q * MATRIX_M * (GROUPS + 1) + step * STEP_GROUPS,
+                GROUPS + 1, BY_ROW);
   UNROLLED (j, WIDTH / MATRIX_N) totals[j] = Sum(0);
-  largest = to_float(0xff800000u), weights = 0;
+  begin_softmax();
 }
 
-// Leaves the lane's products of queries and keys in `scores`.
-void multiply(int tile) {
-  if (tile > 0) barrier();
-  PUT(held_k, TILE_K, GROUPS, DOWN_K, 0)
-  PUT(held_v, TILE_K, V_GROUPS, DOWN_V, V_AT)
-  barrier();
-  if (tile + 1 < TILES) fetch_tile(tile + 1);
-  UNROLLED (j, SPAN / MATRIX_N) {
-    Sum sum = Sum(0);
-    UNROLLED (step, DEPTH) {
-      Second keys;
-      coopMatLoad(keys, memory, (unit_k * SPAN + j * MATRIX_N) * (GROUPS + 1) + step * STEP_GROUPS,
-                  GROUPS + 1, BY_COLUMN);
-      sum = coopMatMulAdd(queries[step], keys, sum);
-    }
-    coopMatStore(sum, memory, own_patch + j * MATRIX_N / 4, PATCH_PITCH, BY_ROW);
-  }
-  subgroupBarrier();
-  UNROLLED (i, OWN / 4) {
-    vec4 four = to_float(memory[own_patch + lane_query * PATCH_PITCH + lane_part * (OWN / 4) + i]);
-    UNROLLED (j, 4) scores[4 * i + j] = four[j];
+void attend() {
+  [[dont_unroll]] for (int tile = 0; tile < TILES; tile++) {
+    int at = REST(tile, BUFFERS) * BUFFER_GROUPS;
+    if (BUFFERS == 1 || tile == 0) barrier();
+    PUT(held_k, TILE_K, GROUPS, DOWN_K, at)
+    PUT(held_v, TILE_K, V_GROUPS, DOWN_V, at + V_AT)
+    barrier();
+    if (tile + 1 < TILES) fetch_tile(tile + 1);
+    take_keys(at, tile * TILE_K + unit_k * SPAN);
   }
 }
 
-// Each line of the patch receives its weights in fp16, and then the factor of the totals so far.
-void accumulate(int tile) {
-  float top = largest;
-  UNROLLED (i, OWN) {
-    if (KEYS % TILE_K != 0 && first_key(tile) + i >= KEYS) scores[i] = to_float(0xff800000u);
-    top = most(top, scores[i]);
-  }
-  [[unroll]] for (int mask = MATRIX_M; mask < SUBGROUP; mask *= 2) top =
-      most(top, shuffle(top, mask));
-  float factor = weight_of(largest, top);
-  largest = top, weights *= factor;
-  UNROLLED (i, OWN) weights += scores[i] = weight_of(scores[i], top);
-  int line = own_patch + lane_query * PATCH_PITCH;
-  subgroupBarrier();
-  UNROLLED (i, OWN / 8) {
-    Words words;
-    UNROLLED (j, 4) words[j] = pack_f16(scores[8 * i + 2 * j], scores[8 * i + 2 * j + 1]);
-    memory[line + lane_part * (OWN / 8) + i] = words;
-  }
-  UNROLLED (i, TILES > 1 ? CEIL_DIV(MATRIX_N / 4, SPAN / OWN) : 0) {
-    int group = lane_part + i * (SPAN / OWN);
-    if (group < MATRIX_N / 4) memory[line + SPAN / 8 + group] = Words(bits(factor));
-  }
-  subgroupBarrier();
-  if (TILES > 1) {
-    Sum factors;
-    coopMatLoad(factors, memory, own_patch + SPAN / 8, PATCH_PITCH, BY_ROW);
-    UNROLLED (j, WIDTH / MATRIX_N) totals[j] = totals[j] * factors;
-  }
-  UNROLLED (step, SPAN / MATRIX_K) {
-    First shares;
-    coopMatLoad(shares, memory, own_patch + step * STEP_GROUPS, PATCH_PITCH, BY_ROW);
-    UNROLLED (j, WIDTH / MATRIX_N) {
-      Second values;
-      coopMatLoad(values, memory,
-                  V_AT + (unit_k * SPAN + step * MATRIX_K) * (V_GROUPS + 1) + j * MATRIX_N / 8,
-                  V_GROUPS + 1, BY_ROW);
-      totals[j] = coopMatMulAdd(shares, values, totals[j]);
-    }
-  }
-}
-
-void finish() {
-  int line = unit_k * LINES + unit_q * MATRIX_M;
-  [[unroll]] for (int mask = MATRIX_M; mask < SUBGROUP; mask *= 2) weights +=
-      shuffle(weights, mask);
-  barrier();
-  UNROLLED (j, WIDTH / MATRIX_N)
-    coopMatStore(totals[j], memory, line * RESULT_PITCH + j * MATRIX_N / 4, RESULT_PITCH, BY_ROW);
-  if (lane_part == 0) summaries[line + lane_query] = vec2(largest, weights);
-  barrier();
-}
-
-float block_top(int pass) {
-  float top = summaries[own_line(pass)].x;
-  UNROLLED (unit, UNITS_K - 1) top = most(top, summaries[(unit + 1) * LINES + own_line(pass)].x);
+float top_of(int line) {
+  float top = summaries[line].x;
+  UNROLLED (unit, UNITS_K - 1) top = most(top, summaries[(unit + 1) * LINES + line].x);
   return top;
 }
+float block_top(int pass) { return top_of(own_line(pass)); }
 
-Sums block_sums(int pass) {
-  Sums sums;
-  float top = block_top(pass), weight = 0;
-  UNROLLED (unit, UNITS_K) {
-    vec2 summary = summaries[unit * LINES + own_line(pass)];
-    float factor = UNITS_K > 1 ? weight_of(summary.x, top) : 1;
-    add_results(sums, unit, pass, factor);
-    weight += summary.y * factor;
+// What turns a subgroup's totals for a line into its part of the result.
+float factor_of(int line, int unit) {
+  if (UNITS_K == 1) return inverse_of(summaries[line].y);
+  float top = top_of(line), weight = 0;
+  UNROLLED (other, UNITS_K) {
+    vec2 summary = summaries[other * LINES + line];
+    weight += summary.y * weight_of(summary.x, top);
   }
-  float inverse = weight == 0 ? to_float(0x7fc00000u) : 1 / weight;
-  UNROLLED (i, LANES) sums.at[i] *= inverse;
-  return sums;
+  return weight_of(summaries[unit * LINES + line].x, top) * inverse_of(weight);
 }

@@ -9,7 +9,9 @@
 //   BUFFERS                 chunks that shared memory holds, 1 or 2
 //   WEIGHTS                 if b is packed a matrix at a time and is loaded with no stop in shared
 //                           memory: its array
-//   DOWN_A, DOWN_B, ALONG_N whether the lines of the results run along n
+//   LANES_SITE              if those are packed a lane at a time: the fault of a device whose lanes
+//                           hold other elements
+//   DOWN_A, DOWN_B          whether neighbouring threads take neighbouring rows
 //   ROUNDS, PARTS           the results leave in so many rounds, as so many partial sums
 const int TILE_M = UNITS_M * EACH_M * MATRIX_M, TILE_N = UNITS_N * EACH_N * MATRIX_N;
 const int GROUPS = UNITS_K * STEPS * STEP_GROUPS, PITCH = GROUPS + 1, B_AT = TILE_M * PITCH;
@@ -22,7 +24,6 @@ const bool RAGGED = SPLIT * CHUNKS * UNITS_K * STEPS != DEPTH;
 #else
 #define First vec4
 #define Second vec4
-#define Sum float
 #define unit_index thread_index
 #define take(operand, at, order) operand = to_float(get_group(at))
 float multiply_add(vec4 a, vec4 b, float sum) {
@@ -35,7 +36,32 @@ Words load_a(int row, int group);
 Words held_a[AHEAD][SHARE(TILE_M, GROUPS)];
 #ifdef WEIGHTS
 const int BUFFER_GROUPS = B_AT;
+#ifdef LANES_SITE
+Words held_b[AHEAD][STEPS][EACH_N];
+#define load_weights(held, at) held = WEIGHTS.at[(at)*SUBGROUP + gl_SubgroupInvocationID]
+Second weights_of(Words words) {
+  Second b;
+  UNROLLED (i, 8) b[i] = unpackFloat2x16(words[i / 2])[i % 2];
+  return b;
+}
+// Where the packed matrix has an element, in the low bits of a normal number.
+float16_t packed_place(const in u32 depth, const in u32 row, const in float16_t x) {
+  u32 lane = row % 8 * 4 + depth / 2 % 4, i = row / 8 * 4 + depth / 8 * 2 + depth % 2;
+  return unpackFloat2x16((SUBGROUP == 8 ? depth * 8 + row : lane * 8 + i) | 0x4000).x;
+}
+void check_lanes() {
+  Second places = Second(0);
+  coopMatPerElementNV(places, places, packed_place);
+  u32 wrong = 0;
+  UNROLLED (i, 8)
+    wrong |= packFloat2x16(f16vec2(places[i], 0)) ^ (gl_SubgroupInvocationID * 8 + i | 0x4000);
+  if (wrong != 0) fail(LANES_SITE);
+}
+#else
 Second held_b[AHEAD][STEPS][EACH_N];
+#define load_weights(held, at) coopMatLoad(held, WEIGHTS.at, (at)*MATRIX_N * STEP_GROUPS, STEP_GROUPS, BY_COLUMN)
+#define weights_of(held) held
+#endif
 #else
 const int BUFFER_GROUPS = B_AT + TILE_N * PITCH;
 Words load_b(int row, int group);
@@ -57,17 +83,15 @@ void fetch_tiles(int slot, int chunk) {
   FETCH(held_a[slot], load_a, TILE_M, GROUPS, DOWN_A, SIZE_M, first_m, first_group)
 }
 
-void fetch_weights(int slot, int chunk) {
+void fetch_weights(int slot, int chunk, int step) {
 #ifdef WEIGHTS
   const int COLUMNS = CEIL_DIV(SIZE_N, MATRIX_N);
-  UNROLLED (step, STEPS)
     UNROLLED (j, EACH_N) {
       int column = OVER(first_n, MATRIX_N) + j * UNITS_N + unit_n, at = step_of(chunk, step);
       if (SIZE_N % TILE_N != 0) column = min(column, COLUMNS - 1);
       bool may_pass = RAGGED && (SPLIT > 1 || FLAT == 0 || chunk == CHUNKS - 1);
       at = (batch * COLUMNS + column) * DEPTH + (may_pass ? min(at, DEPTH - 1) : at);
-      coopMatLoad(held_b[slot][step][j], WEIGHTS.at, at * MATRIX_N * STEP_GROUPS, STEP_GROUPS,
-                  BY_COLUMN);
+      load_weights(held_b[slot][step][j], at);
     }
 #endif
 }
@@ -82,7 +106,13 @@ void start() {
   first_line = ALONG_N != 0 ? first_m : first_n, first_element = ALONG_N != 0 ? first_n : first_m;
   unit_n = REST(unit_index(), UNITS_N), unit_m = REST(OVER(unit_index(), UNITS_N), UNITS_M);
   unit_k = UNITS_K == 1 ? 0 : OVER(unit_index(), UNITS_M * UNITS_N);
-  UNROLLED (slot, AHEAD) fetch_weights(slot, slot), fetch_tiles(slot, slot);
+  UNROLLED (slot, AHEAD) {
+    fetch_tiles(slot, slot);
+    UNROLLED (step, STEPS) fetch_weights(slot, slot, step);
+  }
+#ifdef LANES_SITE
+  check_lanes();
+#endif
   UNROLLED (i, EACH_M)
     UNROLLED (j, EACH_N) totals[i][j] = Sum(0);
 }
@@ -91,20 +121,18 @@ void start() {
 void pass_chunk(int slot, int chunk, bool fetches) {
   int tile = REST(chunk, BUFFERS) * BUFFER_GROUPS;
   if (BUFFERS == 1 && chunk > 0) barrier();
-#ifdef WEIGHTS
-  Second weights[STEPS][EACH_N] = held_b[slot];
-#else
+#ifndef WEIGHTS
   PUT(held_b[slot], TILE_N, GROUPS, DOWN_B, tile + B_AT)
 #endif
   PUT(held_a[slot], TILE_M, GROUPS, DOWN_A, tile)
   barrier();
-  if (fetches) fetch_weights(slot, chunk + AHEAD), fetch_tiles(slot, chunk + AHEAD);
+  if (fetches) fetch_tiles(slot, chunk + AHEAD);
   UNROLLED (step, STEPS) {
     int at = tile + (unit_k * STEPS + step) * STEP_GROUPS;
     Second b[EACH_N];
 #ifdef WEIGHTS
     if (RAGGED && (SPLIT > 1 || chunk == CHUNKS - 1) && step_of(chunk, step) >= DEPTH) continue;
-    b = weights[step];
+    UNROLLED (j, EACH_N) b[j] = weights_of(held_b[slot][step][j]);
 #else
     UNROLLED (j, EACH_N)
       take(b[j], at + B_AT + (j * UNITS_N + unit_n) * MATRIX_N * PITCH, BY_COLUMN);
@@ -114,6 +142,8 @@ void pass_chunk(int slot, int chunk, bool fetches) {
       take(a, at + (i * UNITS_M + unit_m) * MATRIX_M * PITCH, BY_ROW);
       UNROLLED (j, EACH_N) totals[i][j] = multiply_add(a, b[j], totals[i][j]);
     }
+    // A loop's last laps load in vain, since a branch here would keep the steps apart.
+    if (FLAT == 0 || fetches) fetch_weights(slot, min(chunk + AHEAD, CHUNKS - 1), step);
   }
 }
 
@@ -125,21 +155,6 @@ void multiply() {
     int chunk = lap * AHEAD + slot;
     if (CHUNKS % AHEAD == 0 || chunk < CHUNKS) pass_chunk(slot, chunk, chunk + AHEAD < CHUNKS);
   }
-#endif
-}
-
-// `at` counts floats.
-void spill_sum(Sum sum, int at, bool adds) {
-#if MATRIX_M > 1
-  const int ORDER = ALONG_N != 0 ? BY_ROW : BY_COLUMN;
-  if (adds) {
-    Sum earlier;
-    coopMatLoad(earlier, memory, OVER(at, 4), RESULT_PITCH, ORDER);
-    sum = earlier + sum;
-  }
-  coopMatStore(sum, memory, OVER(at, 4), RESULT_PITCH, ORDER);
-#else
-  memory[at] = bits(adds ? to_float(memory[at]) + sum : sum);
 #endif
 }
 

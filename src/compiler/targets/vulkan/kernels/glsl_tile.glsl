@@ -5,6 +5,7 @@
 // MATRIX_M, MATRIX_N and MATRIX_K of a cooperative product or else 1, 1 and 4, and for the results:
 //   LINES, WIDTH            a block has so many lines at a time, each contiguous in the output
 //   ALL_LINES, ALL_WIDTH    and the batch member so many
+//   ALONG_N                 whether a line is a row of a matrix, or else a column
 //   LANES                   elements of a line that a thread finishes together
 #if MATRIX_M > 1
 #define First coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
@@ -17,6 +18,7 @@ shared Words memory[MEMORY_GROUPS];
 #define get_group(at) memory[at]
 #define put_group(at, words) memory[at] = (words)
 #else
+#define Sum float
 #define STEP_GROUPS 1
 shared u32 memory[4 * MEMORY_GROUPS];
 Words get_group(int at) {
@@ -77,6 +79,21 @@ bool block_live(int pass) {
   return thread_index() < AT_ONCE * PER_LINE &&
          own_line(pass) < min(LINES, ALL_LINES - first_line) &&
          first_element + own_element() < ALL_WIDTH;
+}
+
+// Stores a sum among the results, or adds it to them. `at` counts floats.
+void spill_sum(Sum sum, int at, bool adds) {
+#if MATRIX_M > 1
+  const int ORDER = ALONG_N != 0 ? BY_ROW : BY_COLUMN;
+  if (adds) {
+    Sum earlier;
+    coopMatLoad(earlier, memory, OVER(at, 4), RESULT_PITCH, ORDER);
+    sum = earlier + sum;
+  }
+  coopMatStore(sum, memory, OVER(at, 4), RESULT_PITCH, ORDER);
+#else
+  memory[at] = bits(adds ? to_float(memory[at]) + sum : sum);
+#endif
 }
 
 struct Sums {

@@ -129,7 +129,10 @@ def build_dir(pytestconfig):
 @pytest.fixture(scope="session")
 def reprise(pytestconfig, build_dir, backend, tmp_path_factory):
     target = pytestconfig.getoption("--target")
-    resident = Resident(build_dir / "tests/resident", tmp_path_factory.mktemp("resident"))
-    kept = resident if backend == "cuda" else None
+    resident = Resident(
+        [build_dir / "tests/resident", backend], tmp_path_factory.mktemp("resident")
+    )
+    # The validation layer judges each process as it ends.
+    kept = resident if backend != "cpu" and "VK_INSTANCE_LAYERS" not in os.environ else None
     yield Cli(build_dir / "reprise", backend, target, tmp_path_factory, kept)
     assert not resident.stop()

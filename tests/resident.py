@@ -1,4 +1,4 @@
-"""The client of cli/resident, which spares each command of the tool a new CUDA context."""
+"""The client of cli/resident, which spares each command of the tool the opening of a GPU."""
 
 import json
 import os

@@ -31,7 +31,7 @@ typedef enum rp_feature {
   RP_FEATURE_STORAGE_16 = 1 << 8,
   // VK_NV_cooperative_matrix2's reductions, conversions and per-element operations.
   RP_FEATURE_MATRIX_OPERATIONS = 1 << 9,
-  // With those: the lanes of a subgroup hold a product's second operand as on NVIDIA's GPUs or, if
+  // The lanes of a subgroup hold a product's second operand as on NVIDIA's GPUs or, if
   // there are 8, on lavapipe. So weights are packed lane by lane. A run fails if that is not so.
   RP_FEATURE_MATRIX_LANES = 1 << 10,
 } rp_feature;

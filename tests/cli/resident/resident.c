@@ -1,5 +1,6 @@
-// Runs commands of `reprise` one after another in one process, which keeps its CUDA context: the
-// driver makes those slowly, and for one process at a time. Each line of the input is a request,
+// Runs commands of `reprise` one after another in one process, which keeps a GPU open: the driver
+// opens one slowly, and for one process at a time. The argument names the back end. Each line of
+// the input is a request,
 //
 //   {"folder": ..., "stdout": FILE, "stderr": FILE, "share_kernels": true, "line": ["reprise",
 //   ...]}
@@ -9,6 +10,7 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "reprise/reprise.h"
@@ -46,10 +48,12 @@ static int serve(json_t *request) {
   return status;
 }
 
-int __wrap_main(void) {
+int __wrap_main(int argc, char **argv) {
   int answers = dup(STDOUT_FILENO);
   rp_device *held = NULL;
-  rp_device_open(RP_BACKEND_CUDA, 0, &held); // Each command tells of a failure itself.
+  // Each command tells of a failure itself.
+  rp_device_open(argc > 1 && !strcmp(argv[1], "vulkan") ? RP_BACKEND_VULKAN : RP_BACKEND_CUDA, 0,
+                 &held);
   if (__real_rp_cache_create(0, &shared) != RP_OK) abort();
   for (json_t *request; (request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK, NULL));) {
     dprintf(answers, "%d\n", serve(request));

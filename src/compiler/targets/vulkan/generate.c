@@ -21,10 +21,9 @@ static void check_target(const rp_emitter *e) {
           ? "matrix must have sides of 8 or 16, and no more rows than a subgroup has threads"
       : t->features & RP_FEATURE_MATRIX_OPERATIONS && t->matrix[1] != t->matrix[2]
           ? "matrix_operations need matrix_n and matrix_k to be equal"
-      : t->features & RP_FEATURE_MATRIX_LANES && (!(t->features & RP_FEATURE_MATRIX_OPERATIONS) ||
-                                                  lanes != (t->matrix[1] == 8 ? 8 : 32))
-          ? "matrix_lanes need matrix_operations, and a subgroup_size of 8 for sides of 8 or 32 "
-            "for sides of 16"
+      : t->features & RP_FEATURE_MATRIX_LANES &&
+              (t->matrix[1] != t->matrix[2] || lanes != (t->matrix[1] == 8 ? 8 : 32))
+          ? "matrix_lanes need a subgroup_size of 8 with sides of 8, or of 32 with sides of 16"
           : NULL;
   if (wrong) rp_throw(e->graph->arena, RP_ERROR_ARGUMENT, "a Vulkan target's %s", wrong);
 }

@@ -96,6 +96,13 @@ static void define_tiles(rp_glsl *s, const rp_vulkan_shape *p, const rp_vulkan_t
   for (size_t i = 0; i < RP_COUNT(names); i++) rp_glsl_define(s, names[i], values[i]);
 }
 
+static void check_lanes(rp_glsl *s) {
+  rp_graph *g = s->emitter->graph;
+  rp_expr check = rp_check(g, rp_int(g, 0), rp_bool(g, false), RP_FAULT_LANES);
+  rp_glsl_define(s, "LANES_SITE", rp_draft_site(s->body.step, check));
+  s->body.step->shared_bytes += 16 * s->emitter->target->subgroup_size;
+}
+
 // Without matrices, tiles hold fp32 whatever type a weight is kept in.
 static void print_operands(rp_glsl *s, rp_operand *sides, rp_dtype kept, const rp_vulkan_shape *p,
                            const rp_vulkan_tiles *t) {
@@ -105,10 +112,7 @@ static void print_operands(rp_glsl *s, rp_operand *sides, rp_dtype kept, const r
     if (i && t->direct) {
       rp_text_add(&s->definitions, "#define WEIGHTS a%u_16\n",
                   rp_draft_use(s->body.step, pack_matrices(g, o, p), RP_ACCESS_READ));
-      if ((s->matrix_operations = p->by_lane))
-        rp_glsl_define(s, "LANES_SITE",
-                       rp_draft_site(s->body.step,
-                                     rp_check(g, rp_int(g, 0), rp_bool(g, false), RP_FAULT_LANES)));
+      if (p->by_lane) check_lanes(s);
       continue;
     }
     narrow.type = kept;

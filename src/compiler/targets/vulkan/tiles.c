@@ -49,7 +49,8 @@ static bool derive(const rp_target *target, const rp_vulkan_shape *p, const int1
   }
   t->threads = t->units[0] * t->units[1] * t->units[2] * p->unit_threads;
   t->chunks = (int)rp_ceil_div(p->steps, t->split * t->units[2] * t->steps);
-  int room = (int)target->shared_bytes / 16, width = t->tile[p->along], lines = t->tile[!p->along];
+  int room = (int)target->shared_bytes / 16 - (t->direct && p->by_lane ? p->unit_threads : 0),
+      width = t->tile[p->along], lines = t->tile[!p->along];
   int staged = t->buffers * staged_rows(t) * (chunk_groups(p, t) + 1),
       results = lines * (width / 4 + 1);
   while (results > room && t->each[!p->along] % (2 * t->rounds) == 0) t->rounds *= 2, results /= 2;

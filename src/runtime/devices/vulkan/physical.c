@@ -181,13 +181,13 @@ static void find_matrix(const rp_vulkan_api *vk, VkPhysicalDevice handle, rp_tar
 static uint32_t matrix_features(const rp_physical *p, VkDriverId driver) {
   const rp_target *t = &p->info.target;
   // One product's result must have the shape of the next one's first operand.
-  if ((p->abilities & OPERATIONS) != OPERATIONS || !t->matrix[0] || t->matrix[1] != t->matrix[2])
-    return 0;
+  if (!t->matrix[0] || t->matrix[1] != t->matrix[2]) return 0;
   // No query gives the layout. These drivers were seen to have it, and kernels check it.
   bool lanes = t->matrix[1] == 16
                    ? t->subgroup_size == 32 && driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY
                    : t->subgroup_size == 8 && driver == VK_DRIVER_ID_MESA_LLVMPIPE;
-  return RP_FEATURE_MATRIX_OPERATIONS | (lanes ? RP_FEATURE_MATRIX_LANES : 0);
+  return ((p->abilities & OPERATIONS) == OPERATIONS ? RP_FEATURE_MATRIX_OPERATIONS : 0) |
+         (lanes ? RP_FEATURE_MATRIX_LANES : 0);
 }
 
 // Core Vulkan does not tell, so the vendors' extensions are asked.

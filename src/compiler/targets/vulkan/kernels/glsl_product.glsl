@@ -44,17 +44,20 @@ Second weights_of(Words words) {
   UNROLLED (i, 8) b[i] = unpackFloat2x16(words[i / 2])[i % 2];
   return b;
 }
-// Where the packed matrix has an element, in the low bits of a normal number.
-float16_t packed_place(const in u32 depth, const in u32 row, const in float16_t x) {
-  u32 lane = row % 8 * 4 + depth / 2 % 4, i = row / 8 * 4 + depth / 8 * 2 + depth % 2;
-  return unpackFloat2x16((SUBGROUP == 8 ? depth * 8 + row : lane * 8 + i) | 0x4000).x;
-}
+// Loads a matrix whose elements are their own places, and sees which the lane got.
+shared Words numbered[SUBGROUP];
 void check_lanes() {
-  Second places = Second(0);
-  coopMatPerElementNV(places, places, packed_place);
-  u32 wrong = 0;
-  UNROLLED (i, 8)
-    wrong |= packFloat2x16(f16vec2(places[i], 0)) ^ (gl_SubgroupInvocationID * 8 + i | 0x4000);
+  const u32 NORMAL = 0x40004000; // No conversion changes such numbers.
+  u32 lane = gl_SubgroupInvocationID, wrong = 0;
+  numbered[lane] = lane * 0x80008 + Words(0x10000, 0x30002, 0x50004, 0x70006) + NORMAL;
+  subgroupBarrier();
+  Second b;
+  coopMatLoad(b, numbered, 0, STEP_GROUPS, BY_COLUMN);
+  UNROLLED (i, 4) {
+    u32 first = SUBGROUP == 8 ? lane + 16 * i : lane / 4 * 16 + lane % 4 * 2 + i / 2 * 128 + i % 2 * 8;
+    u32 expected = first * 0x10001 + (SUBGROUP == 8 ? 0x80000 : 0x10000) + NORMAL;
+    wrong |= packFloat2x16(f16vec2(b[2 * i], b[2 * i + 1])) ^ expected;
+  }
   if (wrong != 0) fail(LANES_SITE);
 }
 #else
@@ -111,7 +114,7 @@ void start() {
     UNROLLED (step, STEPS) fetch_weights(slot, slot, step);
   }
 #ifdef LANES_SITE
-  check_lanes();
+  if (block_index() == 0 && unit_index() == 0) check_lanes();
 #endif
   UNROLLED (i, EACH_M)
     UNROLLED (j, EACH_N) totals[i][j] = Sum(0);

@@ -66,8 +66,8 @@ static int write_engine(void **unused) {
                                {name, .code = {image, image}},
                                {name, .code = {2 * image, image}}},
       .kernel_count = 3,
-      .steps = (rp_step[]){{0, name, 0, 2, .map_count = 1, ONE_WARP, .cluster = {2, 1, 1},
-                            .shared_bytes = 100 << 10},
+      .steps = (rp_step[]){{0, name, 0, 2, .map_count = 1, .grid = {16, 1, 1}, .block = {32, 1, 1},
+                            .cluster = {16, 1, 1}, .shared_bytes = 100 << 10},
                            {1, name, 2, 2, ONE_WARP, .cluster = {1, 1, 1}},
                            {2, name, 4, 4, .dep_count = 2, .site_count = 1, ONE_WARP,
                             .cluster = {1, 1, 1}}},
@@ -187,6 +187,32 @@ static void no_call_follows_a_failed_one(void **unused) {
   (void)unused;
   fail_each_call_of_an_executor(false);
   fail_each_call_of_an_executor(true);
+}
+
+static rp_faults *watched;
+static uint64_t patience;
+
+static int watchdog(const char *function) {
+  if (!--patience) rp_faults_report(watched, RP_SEVERITY_FATAL, RP_ERROR_LATE, function);
+  return 0;
+}
+
+static void no_call_follows_a_fault_from_outside(void **unused) {
+  (void)unused;
+  for (uint64_t count = 1;; count++) {
+    rig r;
+    create_with_buffers(&r, false, (rp_executor_options){0});
+    uint64_t last = calls() + (patience = count);
+    watched = r.faults;
+    stand_in_ask(watchdog);
+    rp_status status = RP_OK;
+    for (int turn = 0; turn < LIFE && status == RP_OK; turn++) status = live(&r, turn);
+    stand_in_ask(NULL);
+    if (status != RP_OK) assert_true(status == RP_ERROR_FATAL && calls() == last);
+    assert_true(status != RP_OK || (count > 300 && calls() < last));
+    abandon(&r);
+    if (status == RP_OK) return;
+  }
 }
 
 static float x[INPUTS], y[OUTPUTS];
@@ -366,6 +392,7 @@ int main(void) {
   unsetenv("STAND_IN_TARGET");
   const struct CMUnitTest tests[] = {
       cmocka_unit_test_setup(no_call_follows_a_failed_one, reset),
+      cmocka_unit_test_setup(no_call_follows_a_fault_from_outside, reset),
       cmocka_unit_test_setup(a_plan_reports_each_failed_call, reset),
       cmocka_unit_test_setup(records_one_chain_and_updates_it_in_place, reset),
       cmocka_unit_test_setup(submitting_and_uploading_never_wait, reset),

@@ -168,6 +168,34 @@ static void a_rebind_checks_the_same_buffer_again(void **unused) {
   rp_engine_destroy(engine);
 }
 
+static void each_step_of_a_long_chain_is_timed(void **unused) {
+  (void)unused;
+  enum { LINKS = 9 };
+  char from[] = "v0", to[] = "v1", places[] = "p1";
+  double times[4 * LINKS] = {0}, sum = 0;
+  OK(rp_builder_create(21, &b));
+  OK(rp_builder_input(b, &TENSOR(from, RP_F32, NULL, 4, 4)));
+  OK(rp_builder_constant(b, &TENSOR("all", RP_I64, (int64_t[]){4}, 1)));
+  for (int k = 0; k < LINKS; k++, from[1]++, to[1]++, places[1]++)
+    OK(rp_builder_op(b, "TopK", RP_NAMES(from, "all"), RP_NAMES(to, places),
+                     RP_SETTINGS(RP_SET_INT("axis", k % 2))));
+  OK(rp_builder_output(b, from));
+  rp_engine *engine = engine_from(b, NULL);
+  rp_plan *plan = plan_of(engine, RP_PLACEMENT_PINNED);
+  size_t steps = rp_plan_program(plan)->step_count;
+  assert_in_range(steps, LINKS, 4 * LINKS);
+  OK(rp_plan_upload(plan, 0, (float[4 * 4]){0}, sizeof(float[4 * 4])));
+  memset(times, 0xff, steps * sizeof *times);
+  OK(rp_plan_time_steps(plan, times));
+  for (size_t k = 0; k < steps; k++) {
+    assert_true(times[k] >= 0);
+    sum += times[k];
+  }
+  assert_true(sum > 0);
+  rp_plan_destroy(plan);
+  rp_engine_destroy(engine);
+}
+
 // where = the places of x's values that are not zero, with this as its known answer.
 static file_bytes finder(rp_tensor where) {
   const rp_tensor sample[] = {TENSOR("x", RP_F32, ((float[]){0, 1, 0, 1}), 4), where};
@@ -241,6 +269,7 @@ int main(void) {
       cmocka_unit_test(many_outputs_and_many_faults_stay_apart),
       cmocka_unit_test(failures_that_leave_the_history_are_reported_as_one),
       cmocka_unit_test(a_rebind_checks_the_same_buffer_again),
+      cmocka_unit_test(each_step_of_a_long_chain_is_timed),
       cmocka_unit_test(a_known_answer_has_a_size_too),
       cmocka_unit_test(profiles_may_share_a_state_that_the_caller_owns),
   };

@@ -56,6 +56,11 @@ static rp_engine *engine_of_all_kernels(void) {
   OP("QuantizeLinear", RP_NAMES("q", "step"), RP_NAMES("bytes"), NULL);
   OP("MatMulInteger", RP_NAMES("bytes", "codes"), RP_NAMES("sums"), NULL);
   OP("DequantizeLinear", RP_NAMES("bytes", "step"), RP_NAMES("rounded"), NULL);
+  OK(rp_builder_input(b, &TENSOR("row", RP_F32, NULL, 1, 64)));
+  OK(rp_builder_constant(b, &TENSOR("narrow", RP_I8, zeros, 64, 64)));
+  OP("DequantizeLinear", RP_NAMES("narrow", "step"), RP_NAMES("decoded"), NULL);
+  OP("MatMul", RP_NAMES("row", "decoded"), RP_NAMES("by codes"), NULL);
+  OK(rp_builder_output(b, "by codes"));
   rp_model *body = counting_body();
   OK(rp_builder_constant(b, &(rp_tensor){"many", RP_I64, .data = &(int64_t){2000}}));
   OP("Loop", RP_NAMES("many", ""), RP_NAMES("passes"),
@@ -165,11 +170,31 @@ static void change_a_program(const rp_program *p) {
   free(section.data);
 }
 
+// With a state that grows, and an input whose value decides a shape.
+static rp_engine *growing_engine(void) {
+  rp_builder *b;
+  OK(rp_builder_create(21, &b));
+  OK(rp_builder_input(b, &TENSOR("past", RP_I64, NULL, -1)));
+  OK(rp_builder_input(b, &TENSOR("x", RP_I64, NULL, 1)));
+  OK(rp_builder_input(b, &TENSOR("size", RP_I64, NULL, 1)));
+  OP("Expand", RP_NAMES("x", "size"), RP_NAMES("y"), NULL);
+  OP("Concat", RP_NAMES("past", "x"), RP_NAMES("next"), RP_SETTINGS(RP_SET_INT("axis", 0)));
+  OK(rp_builder_output(b, "next"));
+  OK(rp_builder_output(b, "y"));
+  return engine_from(b, &(rp_build_options){.inputs = &TENSOR("size", RP_I64, (int64_t[]){3}, 1),
+                                            .input_count = 1,
+                                            .states = &(rp_state){"past", "next", 4},
+                                            .state_count = 1});
+}
+
 static void a_program_is_checked_word_by_word(void **unused) {
   (void)unused;
   rp_engine *loop = loop_engine("Add", RP_NAMES("value", "value"), NULL, "Less", 100);
   change_a_program(&rp_engine_entry(loop, 0)->program);
   rp_engine_destroy(loop);
+  rp_engine *growing = growing_engine();
+  change_a_program(&rp_engine_entry(growing, 0)->program);
+  rp_engine_destroy(growing);
   rp_program p = rp_engine_entry(small_engine(), 0)->program;
   change_a_program(&p);
   // As a GPU would have it.

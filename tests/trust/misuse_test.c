@@ -3,6 +3,10 @@
 
 #include "runtime/fixture.h"
 
+#ifdef RP_WITH_VULKAN
+#include "reprise/vulkan.h"
+#endif
+
 #define WRONG(call) FAILS(call, RP_ERROR_ARGUMENT, "")
 
 static void engines_and_targets(void **unused) {
@@ -142,6 +146,13 @@ static void plans(void **unused) {
   bool captures = backend_under_test() == RP_BACKEND_CUDA;
   FAILS(rp_plan_join_capture(p, NULL), captures ? RP_ERROR_ARGUMENT : RP_ERROR_UNSUPPORTED, "");
   FAILS(rp_plan_check_joined(p), captures ? RP_OK : RP_ERROR_UNSUPPORTED, "");
+#ifdef RP_WITH_VULKAN
+  const rp_vulkan_order order = {0};
+  WRONG(rp_vulkan_order_plan(NULL, &order));
+  WRONG(rp_vulkan_order_plan(p, NULL));
+  FAILS(rp_vulkan_order_plan(p, &order), RP_ERROR_ARGUMENT, "a Vulkan device that is lent");
+  WRONG(rp_vulkan_order_executor(NULL, &order));
+#endif
   OK(rp_plan_download(p, Y, y, sizeof y));
   OK(rp_plan_reset(p));
   call_an_unusable_plan(p, RP_ERROR_STATE);
@@ -198,6 +209,29 @@ static void executors_and_faults(void **unused) {
   assert_true(!rp_faults_cause(NULL, &fault) && !rp_faults_cause(r.faults, NULL));
   assert_false(rp_faults_is_fatal(r.faults));
   rig_destroy(&r);
+}
+
+static void memory_of_the_other_placement(void **unused) {
+  (void)unused;
+  rp_device *d;
+  rp_plan *p;
+  float *data[2], copied[WIDTH];
+  OK(rp_device_open(backend_under_test(), 0, &d));
+  for (rp_placement k = 0; k < 2; k++)
+    OK(rp_device_allocate(d, k, 2 * sizeof copied, (void **)&data[k]));
+  OK(rp_device_copy(d, data[0], table, sizeof table));
+  OK(rp_device_copy(d, data[0] + WIDTH, data[0], sizeof table));
+  OK(rp_device_copy(d, copied, data[0] + WIDTH, sizeof table));
+  assert_memory_equal(copied, table, sizeof table);
+  for (rp_placement k = 0; k < 2 && backend_under_test() != RP_BACKEND_CPU; k++) {
+    rp_binding bindings[TENSORS] = {{data[!k], sizeof copied, RP_F32, k}};
+    rp_plan_options options = {sizeof options, backend_under_test(), .bindings = bindings,
+                               .binding_count = TENSORS};
+    FAILS(rp_plan_create(small_engine(), &options, &p), RP_ERROR_ARGUMENT,
+          k ? "as pinned memory, and is device" : "as device memory, and is pinned");
+  }
+  for (rp_placement k = 0; k < 2; k++) OK(rp_device_free(d, k, data[k]));
+  rp_device_close(d);
 }
 
 static rp_plugin_output described[2];
@@ -350,6 +384,7 @@ int main(void) {
       cmocka_unit_test(devices),
       cmocka_unit_test(plans),
       cmocka_unit_test(executors_and_faults),
+      cmocka_unit_test(memory_of_the_other_placement),
       cmocka_unit_test(plugins),
       cmocka_unit_test(a_wrong_known_answer_of_any_type),
       cmocka_unit_test(profiles_whose_states_differ),

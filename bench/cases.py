@@ -91,5 +91,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "vulkan": {"backend": "vulkan", "peers": []},
 }
 VARIED = [f"{case}:{variant}" for case in ("resnet50", "bert_base") for variant in VARIANTS]
+VARIED += [f"{case}:vulkan" for case in MAIN if f"{case}:vulkan" not in VARIED]
 
 GROUPS = {"main": list(MAIN), "further": list(FURTHER), "all": list(CASES), "variants": VARIED}

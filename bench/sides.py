@@ -118,10 +118,12 @@ class Reprise:
 
     def time(self) -> tuple[float, float]:
         settings, folder = self.settings, self.files.folder
+        # Under Vulkan alone a GPU needs half a second of work to reach its full clock.
+        warmup = max(settings.seconds / 3, settings.backend == "vulkan")
         text = call(
             *(settings.reprise, "bench", self.engine, "--backend", settings.backend),
             *("--inputs", self.files.data, "--out", folder / "out", "--json", folder / "out.json"),
-            *("--duration", settings.seconds, "--warmup", settings.seconds / 3),
+            *("--duration", settings.seconds, "--warmup", float(warmup)),
             *("--threads", settings.threads, *["--profile"] * settings.profile),
         )
         self.details = json.loads((folder / "out.json").read_text()) | {"text": text}

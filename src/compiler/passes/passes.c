@@ -15,6 +15,7 @@ static const struct {
     {"fusing consumers", rp_fuse_consumers},
     {"inlining maps", rp_inline_maps},
     {"fusing consumers again", rp_fuse_consumers},
+    {"dropping repeats", rp_drop_repeats},
     {"recognising attention", rp_recognise_attention},
     {"hoisting constants", rp_hoist_constants},
     {"merging siblings", rp_merge_siblings},

@@ -203,7 +203,7 @@ static rp_value *attention_of(rp_graph *g, rp_dtype type, int64_t heads, int64_t
 
 static rp_value *attention(rp_graph *g, rp_dtype type) {
   int64_t heads = ONE_OF(1, 2), queries = ONE_OF(1, 7, 64, 70);
-  return attention_of(g, type, heads, queries, ONE_OF(5, 64, 77, 200));
+  return attention_of(g, type, heads, queries, ONE_OF(5, 64, 77, 200, 250));
 }
 
 static rp_value *few_queries(rp_graph *g, rp_dtype type) {

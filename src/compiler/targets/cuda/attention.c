@@ -7,9 +7,9 @@
 #include "compiler/targets/cuda/operand.h"
 
 enum { WIDEST_HEAD = 256 };
-enum { WARPS_Q, WARPS_K, SPAN, GROUP, BULK, STAGES, KNOB_COUNT };
+enum { WARPS_Q, WARPS_K, SPAN, GROUP, SPLIT, BULK, STAGES, KNOB_COUNT };
 static const rp_knobs knobs = {
-    KNOB_COUNT, BULK, {"warps_q", "warps_k", "span", "group", "bulk", "stages"}};
+    KNOB_COUNT, BULK, {"warps_q", "warps_k", "span", "group", "split", "bulk", "stages"}};
 
 typedef struct {
   int64_t batch, queries, keys, steps, width;
@@ -33,10 +33,10 @@ bool rp_cuda_takes_attention(rp_emitter *e, const rp_node *node) {
 }
 
 static int64_t blocks_of(const sizes *z, const int16_t *k) {
-  return z->batch * rp_ceil_div(z->queries, 16 * k[WARPS_Q]);
+  return z->batch * rp_ceil_div(z->queries, 16 * k[WARPS_Q]) * k[SPLIT];
 }
 static int64_t tiles_of(const sizes *z, const int16_t *k) {
-  return rp_ceil_div(z->keys, k[SPAN] * k[WARPS_K]);
+  return rp_ceil_div(z->keys, k[SPAN] * k[WARPS_K]) / k[SPLIT];
 }
 static int threads_of(const int16_t *k) { return 32 * k[WARPS_Q] * k[WARPS_K]; }
 
@@ -45,7 +45,7 @@ static int64_t shared_bytes(const sizes *z, const int16_t *k) {
   int64_t stage = (panels + rp_ceil_div(z->width, 64)) * k[SPAN] * k[WARPS_K];
   return rp_max((panels * queries + k[STAGES] * stage) * 128,
                 k[WARPS_K] * queries * (z->width + 8) * 4) +
-         16 * k[STAGES];
+         16 * (k[STAGES] + 1);
 }
 
 static int registers_of(const sizes *z, const int16_t *k) {
@@ -62,8 +62,8 @@ static int resident_of(const rp_target *target, const sizes *z, const int16_t *k
 }
 
 static double estimate(const rp_target *target, const sizes *z, const int16_t *k) {
-  double blocks = (double)blocks_of(z, k), units = fmin(blocks, target->multiprocessors),
-         each = ceil(blocks / units);
+  double blocks = (double)blocks_of(z, k),
+         units = fmin(blocks, (double)rp_cuda_wave(target, k[SPLIT])), each = ceil(blocks / units);
   double together = fmin(each, resident_of(target, z, k)), warps = k[WARPS_Q] * k[WARPS_K];
   double depth = (double)(z->steps * 16 + z->width), keys = k[SPAN] * k[WARPS_K];
   // One warp's cycles for a tile, on its quarter of a multiprocessor.
@@ -79,6 +79,7 @@ static double estimate(const rp_target *target, const sizes *z, const int16_t *k
       load);
   if (k[STAGES] < tiles_of(z, k)) tile = fmax(tile, 900.0 / fmax(k[STAGES] - 1 - k[BULK], 1));
   double ends = 1300 + load + 40 * k[WARPS_K] + warps * together * (double)z->width * 0.6;
+  if (k[SPLIT] > 1) ends += 1500 + warps * together * (double)z->width * 3;
   bool beside = shared_bytes(z, k) <= rp_cuda_half_memory(target) &&
                 registers_of(z, k) * ceil(warps / 4) <= 288;
   return 0.45 + (ceil(each / together) * ((double)tiles_of(z, k) * tile + ends) +
@@ -97,6 +98,15 @@ static void offer_stages(rp_emitter *e, rp_menu *menu, const sizes *z, rp_choice
     }
 }
 
+static void offer_splits(rp_emitter *e, rp_menu *menu, const sizes *z, rp_choice choice) {
+  int16_t *k = choice.knobs;
+  k[SPLIT] = 1;
+  int64_t tiles = tiles_of(z, k), most = e->target->features & RP_FEATURE_CLUSTERS ? 8 : 1;
+  do offer_stages(e, menu, z, choice);
+  while ((k[SPLIT] *= 2) <= most && tiles % k[SPLIT] == 0 &&
+         blocks_of(z, k) <= 2 * e->target->multiprocessors);
+}
+
 static void offer(rp_emitter *e, rp_menu *menu, const sizes *z) {
   static const int16_t warps[] = {1, 2, 3, 4, 6, 8, 12, 16};
   bool groups = e->target->features & RP_FEATURE_WARPGROUP_MMA && z->width % 64 == 0;
@@ -108,10 +118,10 @@ static void offer(rp_emitter *e, rp_menu *menu, const sizes *z) {
         for (k[GROUP] = 0; k[GROUP] <= (groups && k[WARPS_Q] % 4 == 0); k[GROUP]++)
           if ((k[WARPS_K] == 1 || k[SPAN] * (k[WARPS_K] - 1) < z->keys) && k[SPAN] - 16 < z->keys &&
               threads_of(k) >= z->width)
-            offer_stages(e, menu, z, choice);
+            offer_splits(e, menu, z, choice);
   if (menu->choices.count) return;
   // Too few queries and keys to occupy a thread for each channel.
-  offer_stages(e, menu, z, (rp_choice){.knobs = {(int16_t)rp_ceil_div(z->width, 32), 1, 16}});
+  offer_splits(e, menu, z, (rp_choice){.knobs = {(int16_t)rp_ceil_div(z->width, 32), 1, 16}});
 }
 
 // Takes factors of at most 1 off the score, for the kernel to join with its own, and gives them.
@@ -139,8 +149,8 @@ static void print_tiles(rp_printer *p, const rp_node *node, const rp_attention *
     queries[half] = rp_bind_var(p, z->queries, half ? "block.query(1)" : "block.query(0)");
   rp_line(p, "#pragma unroll 1");
   rp_open(p, "for (int tile = 0; tile < TILES; tile++)");
-  rp_expr first =
-      rp_bind_var(p, (tiles_of(z, k) * k[WARPS_K] - 1) * k[SPAN] / 2 + 4, "block.pair(tile)");
+  rp_expr first = rp_bind_var(p, (tiles_of(z, k) * k[SPLIT] * k[WARPS_K] - 1) * k[SPAN] / 2 + 4,
+                              "block.pair(tile)");
   rp_exprs scores = {0};
   for (int i = 0; i < k[SPAN] / 2; i++) {
     rp_expr pair =
@@ -204,9 +214,9 @@ void rp_cuda_attention(rp_emitter *e, const rp_node *node) {
   rp_cuda_begin(&s, e, node);
   rp_cuda_define_products(&s, element, k[GROUP] ? k[SPAN] : 0);
   static const char *const names[] = {"QUERIES", "KEYS", "CHANNELS", "DEPTH", "WARPS_Q",
-                                      "WARPS_K", "SPAN", "STAGES",   "BULK"};
+                                      "WARPS_K", "SPAN", "STAGES",   "BULK",  "SPLIT"};
   int64_t values[] = {z.queries,  z.keys,  single[2].size, z.steps, k[WARPS_Q],
-                      k[WARPS_K], k[SPAN], k[STAGES],      k[BULK]};
+                      k[WARPS_K], k[SPAN], k[STAGES],      k[BULK], k[SPLIT]};
   for (size_t i = 0; i < RP_COUNT(names); i++) rp_cuda_define(&s, names[i], values[i]);
   rp_line(p, "Block block;");
   rp_expr batch = rp_bind_var(p, z.batch, "block.batch");
@@ -228,8 +238,8 @@ void rp_cuda_attention(rp_emitter *e, const rp_node *node) {
   rp_cuda_define(&s, "SCALE_BITS", scale.bits);
   rp_epilogue epilogue = {addressed, a.query, single[2], .result = RP_ATTENTION_RESULT};
   rp_group_split(g, node, &a.batch, batch, epilogue.with);
-  rp_epilogue_divide(&epilogue, (int)rp_min(16 * k[WARPS_Q], z.queries), (int)z.width,
-                     threads_of(k));
+  rp_epilogue_divide(&epilogue, (int)rp_ceil_div(rp_min(16 * k[WARPS_Q], z.queries), k[SPLIT]),
+                     (int)z.width, threads_of(k));
   rp_cuda_define(&s, "LANES", epilogue.lanes);
   rp_line(p, "block.start(load_q, load_k, load_v);");
   print_tiles(p, epilogue.node, &a, &z, k, epilogue.with);
@@ -237,10 +247,11 @@ void rp_cuda_attention(rp_emitter *e, const rp_node *node) {
   rp_epilogue_end(p, &epilogue, "block.finish();");
 
   p->step->grid[0] = (uint32_t)blocks_of(&z, k);
+  p->step->cluster[0] = (uint32_t)k[SPLIT];
   p->step->block[0] = (uint32_t)threads_of(k);
   p->step->shared_bytes = (uint32_t)shared_bytes(&z, k);
-  name = rp_arena_format(g->arena, "%s tile %dx%d by %d%s", name, 16 * k[WARPS_Q], k[SPAN],
-                         k[WARPS_K], k[GROUP] ? " warpgroups" : "");
+  name = rp_arena_format(g->arena, "%s tile %dx%d by %d split %d%s", name, 16 * k[WARPS_Q], k[SPAN],
+                         k[WARPS_K], k[SPLIT], k[GROUP] ? " warpgroups" : "");
   s.registers = registers_of(&z, k);
   s.tuned = true;
   s.microseconds = choice->microseconds;

@@ -111,6 +111,10 @@ DEVICE void cluster_wait() { emu_cluster_wait(); }
 DEVICE void send_16(char *to, u64 *barrier, int rank, Words v) {
   emu_send(to, barrier, rank, &v, 16);
 }
+DEVICE void send_8(char *to, u64 *barrier, int rank, u32 x, u32 y) {
+  u32 words[] = {x, y};
+  emu_send(to, barrier, rank, words, 8);
+}
 DEVICE void send_4(char *to, u64 *barrier, int rank, u32 word) {
   emu_send(to, barrier, rank, &word, 4);
 }

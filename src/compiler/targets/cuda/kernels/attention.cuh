@@ -1,31 +1,35 @@
 // Attention without its matrix of scores in memory. A warp holds 16 queries and walks over keys,
 // keeping each query's largest score, its sum of weights and its weighted sum of values. Few
-// queries would leave the chip idle, so WARPS_K warps divide the keys and are merged at the end.
+// queries would leave the chip idle, so warps and blocks divide the keys and are merged at the end.
 //
 // The printed kernel calls `start`; then for each tile of keys `multiply`, the printed score on
 // each of `scores`, and `accumulate`; then `finish`; and then `sums` in each pass. It defines:
 //   QUERIES, KEYS, CHANNELS  how many there are
 //   DEPTH                    the 32-byte steps of a query
 //   WARPS_Q, WARPS_K, SPAN   the warps, and the keys that one takes at a time
+//   SPLIT                    the blocks of a cluster, which divide the tiles of keys evenly
 //   STAGES                   the tiles of keys and values that shared memory holds
 //   BULK                     whether the copy engine loads them, so that warps need not keep step
 //   DOWN_Q, DOWN_K, DOWN_V   or else, see fill_tile
-//   SCALE_BITS               a positive float by which the printed scores are still to be
-//   multiplied LANES, LAUNCH_AT, SHARED_BYTES
+//   SCALE_BITS               a positive float that is still to multiply the printed scores
+//   LANES, LAUNCH_AT, SHARED_BYTES
 #pragma once
 #include "tile.cuh"
 
-constexpr int TILE_Q = 16 * WARPS_Q, TILE_K = SPAN * WARPS_K, TILES = ceil_div(KEYS, TILE_K);
+constexpr int TILE_Q = 16 * WARPS_Q, TILE_K = SPAN * WARPS_K,
+              TILES = ceil_div(KEYS, TILE_K) / SPLIT;
+constexpr int PARTS = SPLIT * WARPS_K;
 constexpr int WIDTH = ceil_div(CHANNELS, 16) * 16, PITCH = WIDTH + 8;
 constexpr int K_PANELS = ceil_div(DEPTH, 4), V_PANELS = ceil_div(WIDTH, 64);
 constexpr int Q_BYTES = K_PANELS * TILE_Q * 128, K_BYTES = K_PANELS * TILE_K * 128;
 constexpr int STAGE_BYTES = K_BYTES + V_PANELS * TILE_K * 128,
-              BARRIERS_AT = SHARED_BYTES - 16 * STAGES;
+              BARRIERS_AT = SHARED_BYTES - 16 * (STAGES + 1);
 constexpr bool RING = TILES > STAGES;
 // Tiles that are asked for ahead. A spare stage lets warps fall a tile behind the one that asks.
 constexpr int AHEAD = !RING ? TILES : STAGES - (BULK && STAGES > 2 ? 2 : 1);
 
 static_assert(THREADS == 32 * WARPS_Q * WARPS_K && SPAN % 16 == 0 && AHEAD > 0, "a whole tile");
+static_assert(ceil_div(KEYS, TILE_K) % SPLIT == 0 && TILE_Q % SPLIT == 0, "even shares");
 static_assert(BARRIERS_AT >= Q_BYTES + STAGES * STAGE_BYTES, "the stages fit");
 static_assert(BARRIERS_AT >= WARPS_K * TILE_Q * PITCH * 4, "the sums fit");
 #ifdef GROUP_COLUMNS
@@ -39,7 +43,7 @@ DEVICE float weight_of(float score, float origin) {
   return fast_exp2((score - origin) * (to_float(SCALE_BITS) * 1.442695041f));
 }
 
-struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
+struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
   typedef Ring<STAGES, RING, BARRIERS_AT> Place;
   Place at, ahead;
   int warp, first_query, first_key; // Of this warp, in a tile.
@@ -48,9 +52,10 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
 
   DEVICE Block() {
     if (LAUNCH_AT == AT_START) launch_next();
-    batch = blockIdx.x / ceil_div(QUERIES, TILE_Q);
-    first_line = blockIdx.x % ceil_div(QUERIES, TILE_Q) * TILE_Q;
-    first_element = share = 0;
+    batch = blockIdx.x / SPLIT / ceil_div(QUERIES, TILE_Q);
+    first_line = blockIdx.x / SPLIT % ceil_div(QUERIES, TILE_Q) * TILE_Q;
+    first_element = 0;
+    share = blockIdx.x % SPLIT;
     warp = warp_index();
     first_query = (u32)warp % WARPS_Q * 16;
     first_key = (u32)warp / WARPS_Q * SPAN;
@@ -61,8 +66,10 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
   DEVICE int query(int half) const {
     return smaller(first_line + first_query + threadIdx.x % 32 / 4 + half * 8, QUERIES - 1);
   }
-  DEVICE int pair(int tile) const { return (u32)(tile * TILE_K + first_key) / 2 + threadIdx.x % 4; }
+  DEVICE int key_of(int tile) const { return (share * TILES + tile) * TILE_K; }
+  DEVICE int pair(int tile) const { return (u32)(key_of(tile) + first_key) / 2 + threadIdx.x % 4; }
 
+  static DEVICE u64 *delivered() { return Place::barriers() + 2 * STAGES; }
   static DEVICE char *keys_at(Place place) {
     return shared_memory() + Q_BYTES + place.stage * STAGE_BYTES;
   }
@@ -81,14 +88,14 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
       if (tile < TILES && drives(warp)) {
         if (RING && tile >= STAGES) Place{ahead.stage, ahead.lap ^ 1}.await_emptied();
         barrier_expect(ahead.filled(), STAGE_BYTES + (FIRST && !tile ? Q_BYTES : 0));
-        load_boxes<TILE_K, K_PANELS>(keys, tile * TILE_K, ahead.filled(), load_k);
-        load_boxes<TILE_K, V_PANELS>(keys + K_BYTES, tile * TILE_K, ahead.filled(), load_v);
+        load_boxes<TILE_K, K_PANELS>(keys, key_of(tile), ahead.filled(), load_k);
+        load_boxes<TILE_K, V_PANELS>(keys + K_BYTES, key_of(tile), ahead.filled(), load_v);
       }
       __syncwarp();
     } else {
       if (tile < TILES) {
-        fill_tile<TILE_K, 2 * DEPTH, KEYS, DOWN_K>(keys, tile * TILE_K, 0, load_k);
-        fill_tile<TILE_K, WIDTH / 8, KEYS, DOWN_V>(keys + K_BYTES, tile * TILE_K, 0, load_v);
+        fill_tile<TILE_K, 2 * DEPTH, KEYS, DOWN_K>(keys, key_of(tile), 0, load_k);
+        fill_tile<TILE_K, WIDTH / 8, KEYS, DOWN_V>(keys + K_BYTES, key_of(tile), 0, load_v);
       }
       copy_commit();
     }
@@ -96,8 +103,14 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
   }
 
   template <class Q, class K, class V> DEVICE void start(Q load_q, K load_k, V load_v) {
-    if constexpr (BULK) {
-      if (drives(warp)) Place::prepare(THREADS / 32), barrier_publish();
+    if constexpr (BULK || SPLIT > 1) {
+      if (drives(warp)) {
+        if (BULK) Place::prepare(THREADS / 32);
+        if (SPLIT > 1)
+          barrier_init(delivered(), 1),
+              barrier_expect(delivered(), (PARTS - WARPS_K) * (TILE_Q / SPLIT) * (WIDTH + 4) * 4);
+        barrier_publish();
+      }
       __syncthreads();
     }
     wait_for_inputs();
@@ -220,31 +233,56 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
 
   // One warp's sums for a query, followed by its largest score and its sum of weights.
   static DEVICE float *staged(int part, int line) {
-    return (float *)shared_memory() + (part * TILE_Q + line) * PITCH;
+    return (float *)shared_memory() + (part * (TILE_Q / SPLIT) + line) * PITCH;
   }
 
-  DEVICE void finish() {
+  // Each line goes to the block that finishes it. A message costs the same whatever its size.
+  DEVICE void hand_in(int line, int element, Floats<4> x) const {
+    float *to = staged(share * WARPS_K + first_key / SPAN, (u32)line / SPLIT) + element;
+    if ((u32)line % SPLIT == share)
+      *(Floats<4> *)to = x;
+    else
+      send_16((char *)to, delivered(), (u32)line % SPLIT,
+              {bits(x.at[0]), bits(x.at[1]), bits(x.at[2]), bits(x.at[3])});
+  }
 
+  DEVICE void hand_in_values(int line, int half) const {
+    bool odd = threadIdx.x % 2;
+#pragma unroll
+    for (int j = 0; j < WIDTH / 8; j += 2) {
+      const float *left = values[j] + 2 * half, *right = values[j + 1] + 2 * half;
+      if constexpr (SPLIT == 1) {
+        float *to = staged(first_key / SPAN, line) + j * 8 + threadIdx.x % 4 * 2;
+        *(Floats<2> *)to = {left[0], left[1]}, *(Floats<2> *)(to + 8) = {right[0], right[1]};
+      } else { // Two neighbours swap, so that each has four in a row.
+        float a = shuffle(odd ? left[0] : right[0], 1), b = shuffle(odd ? left[1] : right[1], 1);
+        hand_in(line, (j + odd) * 8 + threadIdx.x % 4 / 2 * 4,
+                odd ? Floats<4>{a, b, right[0], right[1]} : Floats<4>{left[0], left[1], a, b});
+      }
+    }
+  }
+
+  // The sums take the place of the tiles, in every block of the cluster.
+  DEVICE void finish() {
     __syncthreads();
+    if (SPLIT > 1) cluster_arrive(), cluster_wait();
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-      float *line = staged(first_key / SPAN, first_query + threadIdx.x % 32 / 4 + half * 8);
-#pragma unroll
-      for (int j = 0; j < WIDTH / 8; j++)
-        *(Floats<2> *)(line + j * 8 + threadIdx.x % 4 * 2) = {values[j][2 * half],
-                                                              values[j][2 * half + 1]};
+      int line = first_query + threadIdx.x % 32 / 4 + half * 8;
+      hand_in_values(line, half);
       float weight = weights[half] + shuffle(weights[half], 1);
       weight += shuffle(weight, 2);
-      if (threadIdx.x % 4 == 0) *(Floats<2> *)(line + WIDTH) = {largest[half], weight};
+      if (threadIdx.x % 4 == 0) hand_in(line, WIDTH, {largest[half], weight});
     }
     __syncthreads();
+    if constexpr (SPLIT > 1) barrier_wait<true>(delivered(), 0);
   }
 
   DEVICE float top(int pass) const { return unscaled_top(pass) * to_float(SCALE_BITS); }
   DEVICE float unscaled_top(int pass) const {
     float top = staged(0, own_line(pass))[WIDTH];
 #pragma unroll
-    for (int part = 1; part < WARPS_K; part++) top = most(top, staged(part, own_line(pass))[WIDTH]);
+    for (int part = 1; part < PARTS; part++) top = most(top, staged(part, own_line(pass))[WIDTH]);
     return top;
   }
 
@@ -252,9 +290,9 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
     float origin = origin_of(unscaled_top(pass)), weight = 0;
     Floats<LANES> sum = {};
 #pragma unroll
-    for (int part = 0; part < WARPS_K; part++) {
+    for (int part = 0; part < PARTS; part++) {
       const float *line = staged(part, own_line(pass));
-      float scale = WARPS_K > 1 ? weight_of(line[WIDTH], origin) : 1.0f;
+      float scale = PARTS > 1 ? weight_of(line[WIDTH], origin) : 1.0f;
       Floats<LANES> own = *(const Floats<LANES> *)(line + own_element());
       weight += line[WIDTH + 1] * scale;
 #pragma unroll

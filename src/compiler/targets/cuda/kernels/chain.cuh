@@ -9,7 +9,9 @@ struct Remote {
   int rank;
 };
 DEVICE void store_4(Remote to, i64 at, u32 x) { send_4(to.at + at, to.barrier, to.rank, x); }
-DEVICE void store_8(Remote to, i64 at, u32 x, u32 y) { store_4(to, at, x), store_4(to, at + 4, y); }
+DEVICE void store_8(Remote to, i64 at, u32 x, u32 y) {
+  send_8(to.at + at, to.barrier, to.rank, x, y);
+}
 DEVICE void store_16(Remote to, i64 at, u32 x, u32 y, u32 z, u32 w) {
   send_16(to.at + at, to.barrier, to.rank, {x, y, z, w});
 }

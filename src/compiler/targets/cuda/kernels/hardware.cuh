@@ -302,22 +302,21 @@ DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 // Writes to `to` in the cluster's block `rank`, and counts the bytes on that block's barrier. That
 // block must not exit before they have come.
+#define SEND(type, words, ...)                                                                     \
+  asm volatile("{.reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %2;"                      \
+               " mapa.shared::cluster.u32 barrier, %1, %2;"                                        \
+               " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes." type " [to], " words \
+               ", [barrier];}" ::"r"(shared_address(to)),                                          \
+               "r"(shared_address(barrier)), "r"(rank), __VA_ARGS__                                \
+               : "memory")
+DEVICE void send_4(char *to, u64 *barrier, int rank, u32 x) { SEND("b32", "%3", "r"(x)); }
+DEVICE void send_8(char *to, u64 *barrier, int rank, u32 x, u32 y) {
+  SEND("v2.b32", "{%3,%4}", "r"(x), "r"(y));
+}
 DEVICE void send_16(char *to, u64 *barrier, int rank, Words v) {
-  asm volatile("{.reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %2;"
-               " mapa.shared::cluster.u32 barrier, %1, %2;"
-               " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
-               " [to], {%3,%4,%5,%6}, [barrier];}" ::"r"(shared_address(to)),
-               "r"(shared_address(barrier)), "r"(rank), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
-               : "memory");
+  SEND("v4.b32", "{%3,%4,%5,%6}", "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
 }
-DEVICE void send_4(char *to, u64 *barrier, int rank, u32 word) {
-  asm volatile("{.reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %2;"
-               " mapa.shared::cluster.u32 barrier, %1, %2;"
-               " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32"
-               " [to], %3, [barrier];}" ::"r"(shared_address(to)),
-               "r"(shared_address(barrier)), "r"(rank), "r"(word)
-               : "memory");
-}
+#undef SEND
 
 // Warpgroup products, on sm_90a. They run asynchronously on tiles whose rows are 128 swizzled
 // bytes. An asm statement cannot be made by a template, so the source spells out the parts of one:

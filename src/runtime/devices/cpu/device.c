@@ -212,7 +212,9 @@ static rp_status squeeze_steps(rp_module *m, copy *copies) {
   for (uint32_t i = 0; i < m->program->step_count; i++) find_copy(m, i, copies, &count);
   for (size_t i = 0; i < count && bytes <= MOST_CACHES * cache; i++)
     bytes += rp_cpu_squeezed_bytes(copies[i].kernel);
-  if (bytes <= cache / 4 * 3 || bytes > MOST_CACHES * cache) return RP_OK;
+  uint64_t all = 0; // Where most weights are of other steps, those empty the cache anyway.
+  for (uint32_t i = 0; i < m->program->weight_count; i++) all += m->program->weights[i].bytes;
+  if (bytes <= cache / 4 * 3 || bytes > MOST_CACHES * cache || bytes < all / 2) return RP_OK;
   m->shares_fit = bytes / m->threads <= cache / 4 * 3;
   // Small pages lie anywhere, and so overfill some sets of the cache while others have room.
   bytes = (size_t)rp_round_up((int64_t)bytes, HUGE_PAGE);

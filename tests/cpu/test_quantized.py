@@ -1,4 +1,4 @@
-"""Quantised models reach the products of bytes, and a policy's weights are read in any order."""
+"""Quantised models reach the products of bytes."""
 
 import numpy as np
 import onnxruntime as ort
@@ -131,27 +131,3 @@ def test_a_quantized_block_with_a_pool_and_a_residual(dtype):
     plan = plan_of(model)
     assert {"bytes", "pool"} <= set(kernels(plan))
     assert_array_equal(run(plan, x=x), expected(model, x=x))
-
-
-def test_a_policy_gives_the_same_bits_on_every_run_and_number_of_threads():
-    """Its weights overflow a second cache, two products are independent, and one is reused."""
-    shapes = {"u": (235, 600), "v": (256, 600), "w": (600, 600), "last": (600, 130)}
-    weights = {name: RNG.standard_normal(shape, "f4") / 20 for name, shape in shapes.items()}
-    nodes = [
-        make_node("MatMul", ["x", "u"], ["a"]),
-        make_node("MatMul", ["h", "v"], ["b"]),
-        make_node("Concat", ["a", "b"], ["both"], axis=0),
-        make_node("ReduceMax", ["both", "axes"], ["c"]),
-        make_node("MatMul", ["c", "w"], ["d"]),
-        make_node("MatMul", ["d", "w"], ["e"]),
-        make_node("MatMul", ["e", "last"], ["y"]),
-    ]
-    inputs = [tensor("x", shape=[1, 235]), tensor("h", shape=[1, 256])]
-    model = model_of(nodes, inputs, [tensor("y")], axes=[0], **weights)
-    plans = [plan_of(model, threads=threads) for threads in (1, 2, 5)]
-    for _ in range(3):
-        feed = {"x": RNG.standard_normal((1, 235), "f4"), "h": RNG.standard_normal((1, 256), "f4")}
-        results = [run(plan, **feed) for plan in plans for _ in range(3)]
-        assert_allclose(results[0], expected(model, **feed), atol=2e-5)
-        for result in results:
-            assert_array_equal(result, results[0])

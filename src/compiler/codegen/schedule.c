@@ -70,6 +70,8 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
   double instructions = 24 + 8 * l->outer.count + turns * (double)rp_loops_operations(l);
   double wavefronts = 0, bytes = 0, registers = 24 + points, late = 0, weights = 0,
          weight_bytes = 0;
+  // Vulkan's drivers check each access against its buffer, so each needs an address of its own.
+  bool checked = target->backend == RP_BACKEND_VULKAN;
   bool by_outer = l->columns || l->team == 1;
   int together = by_outer ? l->threads / l->team : l->team;
   RP_EACH (a, all) {
@@ -83,7 +85,7 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
     double lines = across == FAR     ? 32
                    : across == STILL ? 1
                                      : fmax(run / 4.0, 32 / fmin(together, 32));
-    instructions += 3 * issued + (a->size == 2 ? count : 0);
+    instructions += (checked ? 6 : 3) * issued + (a->size == 2 ? count : 0);
     wavefronts += issued * lines * (a->weight ? 0.5 : 1);
     if (a->matrix && l->staged) {
       bytes += 0.15 * (double)a->elements * a->size;
@@ -94,7 +96,7 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
     bool choppy = a->matrix && a->elements > 1 << 22 && run * l->team < 256;
     *(a->weight ? &weight_bytes : &bytes) += (double)a->elements * a->size * (choppy ? 1.25 : 1);
     double held = fmax(issued, count * a->size / 4) * (a->inner ? rp_loops_unrolled(l) / turns : 1);
-    registers += held;
+    registers += held * (1 + checked * fmin(4.0 / run, 1));
     if (a->weight && a->inner &&
         ((weights += held) > rp_loops_early_words(l) || rp_loops_unrolled(l) < turns))
       late = 600;

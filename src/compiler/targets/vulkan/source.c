@@ -28,6 +28,7 @@ void rp_glsl_use_tiles(rp_glsl *s, const char *kernel, int64_t groups, rp_epilog
   const uint32_t *matrix = s->matrices ? s->emitter->target->matrix : (uint32_t[]){1, 1, 4};
   s->templates[0] = rp_source_glsl_tile;
   s->templates[1] = kernel;
+  s->operands = s->body.step->args.count;
   s->body.step->shared_bytes += (uint32_t)(16 * groups);
   epilogue->plain_calls = true;
   rp_epilogue_divide(epilogue, (int)rp_min(lines, epilogue->lines.size), width,
@@ -135,7 +136,9 @@ static void declare_buffers(const rp_glsl *s, uint32_t features, const char *cod
   const rp_draft *step = s->body.step;
   for (size_t i = 0; i < step->args.count; i++)
     for (int bytes = 1; bytes <= 16; bytes *= 2) {
-      bool writes = step->args.items[i].access & RP_ACCESS_WRITE;
+      // A driver would move an epilogue's early loads down to their use, if they were read-only.
+      bool writes =
+          step->args.items[i].access & RP_ACCESS_WRITE || (s->templates[1] && i >= s->operands);
       if (bytes < 4 && !(features & (bytes == 1 ? RP_FEATURE_STORAGE_8 : RP_FEATURE_STORAGE_16) &&
                          strstr(code, TEXT("store_%d(a%zu,", bytes, i))))
         continue;

@@ -13,6 +13,7 @@ typedef struct rp_glsl {
   rp_text definitions, functions;
   const char *templates[3];
   int64_t blocks;
+  size_t operands; // Of a tuned kernel: how many arguments its loaders use. They come first.
   bool matrices, matrix_operations;
 } rp_glsl;
 
@@ -26,7 +27,7 @@ void rp_glsl_define(rp_glsl *s, const char *name, int64_t value);
 void rp_glsl_end(rp_glsl *s, const char *name);
 
 // For kernels/glsl_tile.glsl. A block has `lines` by `width` results at a time. It fills in the
-// epilogue's lanes and passes, so the step has its threads.
+// epilogue's lanes and passes, so the step has its threads. Its loaders are printed already.
 void rp_glsl_use_tiles(rp_glsl *s, const char *kernel, int64_t groups, rp_epilogue *epilogue,
                        int lines, int width);
 // Between these, `p` prints the body of a function that a template has declared.

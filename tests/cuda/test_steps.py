@@ -89,6 +89,39 @@ def last_token():
     return nodes, {"x": noise(20, 16)}, {"a": weights(16, 32), "b": weights(32, 24)}
 
 
+def rotated_projections():
+    """As a decoder's: each half of a head is mixed with the other."""
+    nodes = norm("x", "n")
+    for part in "qk":
+        nodes += [
+            node("MatMul", ["n", f"w{part}"], [part]),
+            node("Split", [part], [f"{part}0", f"{part}1"], axis=1, num_outputs=2),
+            node("Neg", [f"{part}1"], [f"{part}2"]),
+            node("Concat", [f"{part}2", f"{part}0"], [f"{part}3"], axis=1),
+            node("Mul", [part, "cos"], [f"{part}4"]),
+            node("Mul", [f"{part}3", "sin"], [f"{part}5"]),
+            node("Add", [f"{part}4", f"{part}5"], [f"{part}6"]),
+        ]
+    nodes.append(node("Mul", ["q6", "k6"], ["y"]))
+    inputs = {"x": noise(1, 48), "cos": np.cos(noise(1, 32)), "sin": np.sin(noise(1, 32))}
+    return nodes, inputs, {"wq": weights(48, 32), "wk": weights(48, 32)[::-1].copy()}
+
+
+def padding_mask():
+    """It is exported with a row for each query."""
+    nodes = [
+        node("Tanh", ["mask"], ["bias"]),
+        node("Expand", ["bias", "square"], ["rows"]),
+        node("Erf", ["rows"], ["wide"]),
+        node("MatMul", ["x", "w"], ["s"]),
+        node("Add", ["s", "wide"], ["t"]),
+        node("MatMul", ["t", "w"], ["u"]),
+        node("Add", ["u", "wide"], ["y"]),
+    ]
+    constants = {"w": weights(64, 64), "square": np.int64([64, 64])}
+    return nodes, {"x": noise(64, 64), "mask": noise(1, 64)}, constants
+
+
 def write(folder, nodes, inputs, constants, outputs=("y",)):
     ports = [tensor(name, shape=array.shape) for name, array in inputs.items()]
     model = model_of(nodes, ports, [*map(tensor, outputs)], last=np.int64([-1]), **constants)
@@ -135,6 +168,17 @@ def test_work_joins(gpu, tmp_path, make, links):
     model = write(tmp_path, nodes, inputs, constants)
     output, kernels = run(gpu, model)
     assert [len(kernel.split(" > ")) for kernel in kernels] == links, kernels
+    assert relative_error([output], expected(model, inputs)) < 3e-3
+
+
+@pytest.mark.parametrize(
+    ("make", "first"), [(rotated_projections, "rows 64x48 "), (padding_mask, "map 64x1 ")]
+)
+def test_work_is_done_once(gpu, tmp_path, make, first):
+    nodes, inputs, constants = make()
+    model = write(tmp_path, nodes, inputs, constants)
+    output, kernels = run(gpu, model)
+    assert kernels[0].startswith(first), kernels
     assert relative_error([output], expected(model, inputs)) < 3e-3
 
 

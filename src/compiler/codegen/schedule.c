@@ -79,7 +79,10 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
                    (a->inner ? turns * l->width : 1);
     if (a->window)
       count *= ((l->repeats - 1.0) * a->window_step + a->window) / (l->repeats * a->window);
-    int run = a->size * (a->lanes == BY_ONE ? l->lanes : a->width == BY_ONE ? l->width : 1);
+    int run = a->size * (a->lanes == BY_ONE                        ? l->lanes
+                         : a->width == BY_ONE                      ? l->width
+                         : a->repeats == BY_ONE && !l->inner.count ? l->repeats
+                                                                   : 1);
     double issued = count * a->size / fmin(run, 16);
     motion across = (motion)(by_outer ? a->lanes : a->width);
     double lines = across == FAR     ? 32
@@ -205,11 +208,14 @@ static void offer_teams(rp_emitter *e, rp_menu *menu, rp_loops l, accesses all) 
 }
 
 static void offer(rp_emitter *e, rp_menu *menu, rp_loops l, accesses all) {
-  bool folds = l.node->folds.count;
+  bool folds = l.node->folds.count, transposes = false;
+  RP_EACH (a, all) transposes |= a->lanes == FAR && a->repeats == BY_ONE;
   for (l.lanes = 1; l.lanes <= 16; l.lanes += folds && !l.columns && l.lanes < 8 ? 1 : l.lanes)
-    for (l.repeats = 1; l.repeats <= (folds ? 8 : 1); l.repeats++)
+    for (l.repeats = 1; l.repeats <= (folds || transposes ? 8 : 1);
+         l.repeats += folds ? 1 : l.repeats)
       for (l.width = 1; l.width <= (l.columns ? 1 : 8); l.width *= 2)
-        if ((folds ? divides_var(&l, &l.outer, 0, l.lanes) : l.outer.size % l.lanes == 0) &&
+        if ((folds || l.repeats > 1 ? divides_var(&l, &l.outer, 0, l.lanes)
+                                    : l.outer.size % l.lanes == 0) &&
             divides_var(&l, &l.outer, 1, l.repeats) && divides_var(&l, &l.inner, 0, l.width))
           offer_teams(e, menu, l, all);
 }
@@ -274,6 +280,24 @@ rp_exprs rp_loops_matrix(rp_graph *g, const rp_loops *l) {
   return found;
 }
 
+// A map that transposes gives each thread a tile, and so reads as well as writes whole runs. The
+// loop along which its largest load is contiguous becomes the one that threads repeat.
+static void order_for_tiles(rp_graph *g, rp_loops *l) {
+  rp_exprs loads = rp_node_loads(g, l->node);
+  int *vars = l->outer.vars, last = l->outer.count - 1, found = -1;
+  int64_t most = 0;
+  RP_EACH (load, loads) {
+    rp_expr offset = (*load)->args[0];
+    int64_t points = rp_node_points(l->node, offset->vars);
+    for (int i = 0; i < last && motion_along(offset, vars[last]) == FAR; i++)
+      if (motion_along(offset, vars[i]) == BY_ONE && points > most) most = points, found = i;
+  }
+  for (int i = found; found >= 0 && i < last - 1; i++) {
+    int var = vars[i];
+    vars[i] = vars[i + 1], vars[i + 1] = var;
+  }
+}
+
 static const char *family_of(const rp_loops *l) {
   return !l->node->folds.count ? "map" : l->columns ? "columns" : "rows";
 }
@@ -292,6 +316,7 @@ static rp_menu *menu_of(rp_emitter *e, const rp_node *source, rp_room room, rp_l
     l.columns = true;
   else
     l.outer = rp_group_of(node, outer, order);
+  if (!node->folds.count) order_for_tiles(g, &l);
 
   count_operations(g, &l);
   rp_loops_study_folds(g, &l);

@@ -9,17 +9,22 @@ typedef struct {
   rp_exprs loads;
 } context;
 
+// `e`, a part of the value's store, at the variables 0 to rank - 1 of the value. Or NULL.
+static rp_expr by_axes(rp_graph *g, const rp_store *store, rp_expr e) {
+  rp_expr axes[RP_MAX_RANK], with[RP_MAX_VARS];
+  rp_vars(g, &store->value->shape, 0, axes);
+  return rp_invert(g, store->value, store->index, rp_position(g, store->value, axes), with)
+             ? rp_substitute(g, e, with)
+             : NULL;
+}
+
 // What the value's map stores at the variables 0 to rank - 1, or NULL.
 static rp_expr source_of(rp_graph *g, const rp_value *value) {
   const rp_node *node = value->node;
   if (value->constant || value->port >= 0 || !node || node->kind != RP_KIND_MAP ||
       node->stores.count != 1)
     return NULL;
-  const rp_store *store = node->stores.items;
-  rp_expr axes[RP_MAX_RANK], with[RP_MAX_VARS];
-  rp_vars(g, &value->shape, 0, axes);
-  if (!rp_invert(g, value, store->index, rp_position(g, value, axes), with)) return NULL;
-  return rp_substitute(g, store->expr, with);
+  return by_axes(g, node->stores.items, node->stores.items->expr);
 }
 
 // A few plain operations on a load or two: as quick to redo as to read.
@@ -69,5 +74,39 @@ void rp_inline_maps(const rp_pipeline *p) {
   RP_EACH (node, g->nodes) {
     context c = {*node, rp_node_loads(g, *node)};
     rp_rewrite_around_operands(g, *node, inline_map, &c);
+  }
+}
+
+// The map's only load of the value, if it also loads `other`. Else NULL.
+static rp_expr load_beside(rp_graph *g, const rp_node *map, const rp_value *value,
+                           const rp_value *other) {
+  rp_exprs loads = rp_node_loads(g, map);
+  rp_expr found = NULL;
+  bool both = false;
+  RP_EACH (load, loads) {
+    if ((*load)->value == value && found) return NULL;
+    if ((*load)->value == value) found = *load;
+    both |= (*load)->value == other;
+  }
+  return both ? found : NULL;
+}
+
+// A product may have taken in half of a map that needs its plain result anyway, as a rotary
+// embedding does. That half goes back, and leaves one result, which can be merged with its
+// siblings.
+void rp_return_halves(const rp_pipeline *p) {
+  rp_graph *g = p->graph;
+  RP_EACH (node, g->nodes) {
+    if ((*node)->kind != RP_KIND_CONTRACT || (*node)->stores.count != 2) continue;
+    const rp_store *plain = (*node)->stores.items, *half = plain + 1;
+    rp_node *reader = half->value->users.count == 1 ? half->value->users.items[0] : NULL;
+    if (!reader || reader->kind != RP_KIND_MAP || half->value->port >= 0) continue;
+    rp_expr load = load_beside(g, reader, half->value, plain->value);
+    rp_expr rest = rp_rewrite(g, half->expr, rp_replace,
+                              (rp_expr[]){plain->expr, rp_load(g, plain->value, plain->index)});
+    if (!load || rest->traits & RP_HAS_FOLD || !is_cheap(rp_parts(g, &rest, 1))) continue;
+    rp_expr source = by_axes(g, half, rest),
+            inlined = source ? rp_inline_load(g, load, source) : NULL;
+    if (inlined) rp_node_rewrite(g, reader, rp_replace, (rp_expr[]){load, inlined});
   }
 }

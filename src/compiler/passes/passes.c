@@ -15,6 +15,7 @@ static const struct {
     {"fusing consumers", rp_fuse_consumers},
     {"inlining maps", rp_inline_maps},
     {"fusing consumers again", rp_fuse_consumers},
+    {"returning halves of maps", rp_return_halves},
     {"dropping repeats", rp_drop_repeats},
     {"recognising attention", rp_recognise_attention},
     {"hoisting constants", rp_hoist_constants},

@@ -22,6 +22,7 @@ void rp_merge_folds(const rp_pipeline *p);
 void rp_inline_views(const rp_pipeline *p);
 void rp_inline_maps(const rp_pipeline *p);
 void rp_fuse_consumers(const rp_pipeline *p);
+void rp_return_halves(const rp_pipeline *p);
 void rp_drop_repeats(const rp_pipeline *p);
 void rp_recognise_attention(const rp_pipeline *p);
 void rp_merge_siblings(const rp_pipeline *p);

@@ -211,6 +211,16 @@ static rp_value *few_queries(rp_graph *g, rp_dtype type) {
   return attention_of(g, type, heads, queries, ONE_OF(130, 200, 256));
 }
 
+// From channels last to channels first, with a second input that is in order already.
+static rp_value *transposition(rp_graph *g, rp_dtype type) {
+  int64_t channels = ONE_OF(3, 8, 20, 64), height = ONE_OF(1, 5), width = ONE_OF(7, 12, 64);
+  const rp_shape *shape = SHAPE(channels, height, width);
+  rp_expr v[3];
+  rp_vars(g, shape, 0, v);
+  rp_expr x = AT(random_input(g, type, SHAPE(height, width, channels)), v[1], v[2], v[0]);
+  return rp_map(g, type, shape, rp_mul(g, x, rp_load(g, random_input(g, type, shape), v)));
+}
+
 // Over the middle axis of integers, which must be exact.
 static rp_value *reduction(rp_graph *g, rp_dtype type) {
   (void)type;
@@ -234,5 +244,6 @@ const family families[] = {{"product", product},
                            {"concatenation", concatenation},
                            {"attention", attention},
                            {"few queries", few_queries},
+                           {"transposition", transposition},
                            {"reduction", reduction}};
 const size_t family_count = RP_COUNT(families);

@@ -36,7 +36,7 @@ static bool reads_indirectly(const rp_printer *p, const rp_node *node) {
   return false;
 }
 
-// Larger inputs are on their way into the L2 cache while the steps before still run.
+// Larger inputs and states are on their way into the L2 cache while the steps before still run.
 static void prefetch_inputs(rp_printer *p, const rp_chain *chain) {
   enum { FEWEST_BYTES = 16 << 10, MOST_BYTES = 1 << 20 };
   RP_EACH (l, chain->links) {
@@ -44,8 +44,8 @@ static void prefetch_inputs(rp_printer *p, const rp_chain *chain) {
     RP_EACH (load, loads) {
       rp_value *value = (*load)->value;
       size_t bytes = rp_value_bytes(value), known = p->step->args.count;
-      if (value->port >= 0 && !value->node && bytes >= FEWEST_BYTES && bytes <= MOST_BYTES &&
-          rp_draft_use(p->step, value, RP_ACCESS_READ) == known)
+      if (value->port >= 0 && (!value->node || value->replaces) && bytes >= FEWEST_BYTES &&
+          bytes <= MOST_BYTES && rp_draft_use(p->step, value, RP_ACCESS_READ) == known)
         rp_line(p, "prefetch_weights<%zu, %d>(a%zu);", bytes, chain->clusters * chain->blocks,
                 known);
     }

@@ -1,8 +1,6 @@
 // Gives each node its kind of kernel.
-#include "compiler/codegen/loops.h"
+#include "compiler/codegen/nodes.h"
 #include "compiler/codegen/thin.h"
-#include "compiler/targets/partial.h"
-#include "compiler/targets/pieces.h"
 #include "compiler/targets/vulkan/merge.h"
 #include "compiler/targets/vulkan/source.h"
 
@@ -104,34 +102,24 @@ static void shed_stores(rp_emitter *e, rp_node *node) {
   }
 }
 
-static void draft_plain(rp_emitter *e, rp_node *node, bool *taken) {
+static bool draft_special(rp_emitter *e, rp_node *node, bool *taken) {
+  (void)taken;
+  if (node->kind == RP_KIND_ATTENTION) {
+    rp_vulkan_attention(e, node);
+    return true;
+  }
+  if (rp_vulkan_product(e, node)) return true;
   shed_stores(e, node);
   shed_values(e, node);
-  const rp_node *parts = rp_split_fold(e->graph, node, (int64_t)e->target->multiprocessors * 512),
-                *all;
-  if (parts) rp_vulkan_plain(e, parts);
-  rp_bundle bundle = rp_schedule_bundle(e, node->position, taken, &all);
-  draft_bundle(e, all, bundle);
+  return false;
 }
 
 static void generate(rp_emitter *e) {
-  rp_graph *g = e->graph;
   size_t first = e->kernels.count;
   check_target(e);
   rp_join_thin_products(e);
   rp_vulkan_merge_steps(e);
-  rp_cut_in_place(g, RP_CUT_COARSE);
-  bool *taken = RP_NEW(g->arena, bool, g->nodes.count);
-  RP_EACH (at, g->nodes) {
-    rp_node *node = *at;
-    if (taken[node->position]) continue;
-    rp_emit_progress(e, "choosing kernels", node->position, g->nodes.count);
-    g->origin = node->origins.items[0];
-    if (node->kind == RP_KIND_ATTENTION)
-      rp_vulkan_attention(e, node);
-    else if (!rp_vulkan_product(e, node))
-      draft_plain(e, node, taken);
-  }
+  rp_draft_nodes(e, &(rp_drafters){draft_special, draft_bundle});
   rp_glsl_compile(e, first);
 }
 

@@ -168,7 +168,7 @@ static void offer_pipelines(rp_emitter *e, rp_menu *menu, float *best, const rp_
          t.ahead++) {
       choice.knobs[FLAT] = (int16_t)t.flat, choice.knobs[AHEAD] = (int16_t)t.ahead;
       choice.microseconds = (float)estimate(e->target, p, &t);
-      if (!isfinite(choice.microseconds) || choice.microseconds > 3.0F * *best) continue;
+      if (!isfinite(choice.microseconds) || choice.microseconds > 1.5F * *best) continue;
       *best = fminf(*best, choice.microseconds);
       RP_PUSH(e->graph->arena, menu->choices, choice);
     }

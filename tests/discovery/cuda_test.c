@@ -64,6 +64,16 @@ static void an_error_that_the_driver_cannot_name(void) {
         "cuInit failed with an unknown error (998)");
 }
 
+static void the_clocks_are_asked_for_once(void) {
+  rp_device_info first, second;
+  OK(rp_device_find(RP_BACKEND_CUDA, 0, &first));
+  uint64_t questions = stand_in_calls("cuDeviceGetAttribute");
+  OK(rp_device_find(RP_BACKEND_CUDA, 0, &second));
+  assert_int_equal(stand_in_calls("cuDeviceGetAttribute"), 2 * questions - 2);
+  assert_true(second.clock_hz == 1000000000 &&
+              second.memory_bytes_per_s == first.memory_bytes_per_s);
+}
+
 static CUresult sixes(int *value, CUdevice_attribute attribute, CUdevice device) {
   (void)attribute, (void)device;
   return *value = 6, CUDA_SUCCESS;
@@ -184,6 +194,7 @@ int main(void) {
       APART(one_that_lacks_a_function),
       APART(a_driver_without_a_gpu),
       APART(an_error_that_the_driver_cannot_name),
+      APART(the_clocks_are_asked_for_once),
       APART(a_gpu_before_turing),
       APART(the_callers_context_serves_only_its_own_gpu),
       APART(memory_and_streams_of_others_are_refused),

@@ -214,7 +214,7 @@ static void timing_changes_nothing(void **state) {
   OK(rp_plan_device_time(plan, 0, &time));
   assert_true(time > 0);
   size_t steps = rp_plan_program(plan)->step_count;
-  assert_in_range(steps, 3, 16);
+  assert_in_range(steps, 1, 16); // A GPU may run all of this model as one.
   OK(rp_plan_time_steps(plan, times));
   time = 0;
   for (size_t i = 0; i < steps; i++) {

@@ -14,7 +14,7 @@ export LSAN_OPTIONS = suppressions=$(CURDIR)/tests/trust/sanitizers/leaks.supp:p
 # These test the emulator and the kernels in it, or measure the allocator that a sanitizer replaces.
 UNSANITIZED = ^cuda_|sealed_test
 # Those of Vulkan run on lavapipe.
-ON_VULKAN = vulkan_(lending|recording)|runtime_plan
+ON_VULKAN = vulkan_(lending|recording)|runtime_plan_test
 THREADED = executor|plan|capture|team|jit_cache|thread
 SANITIZED_PYTEST = REPRISE_SANITIZED=1 $(PYTHON) -m pytest --build=$(BUILD)-address -n $(JOBS)
 ON_EACH_DEVICE = runtime_(builder|control|executor|plan|plugin|state)|trust_(misuse|runs_test)

@@ -44,17 +44,37 @@ static rp_status find_device(rp_cuda_state *d, uint32_t index) {
   return RP_CU(d, cuDeviceGet, &d->handle, (int)index);
 }
 
+#define READ(to, attribute) RP_CU(d, cuDeviceGetAttribute, &(to), attribute, d->handle)
+
+typedef struct {
+  int khz, memory_khz;
+} clock_rates;
+
+// These two take the driver milliseconds, so each thread remembers those of its latest GPU.
+static rp_status read_clocks(const rp_cuda_state *d, clock_rates *clocks) {
+  static _Thread_local clock_rates known;
+  static _Thread_local CUdevice of = -1;
+  if (of != d->handle) {
+    of = -1;
+    RP_TRY(READ(known.khz, CU_DEVICE_ATTRIBUTE_CLOCK_RATE));
+    RP_TRY(READ(known.memory_khz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE));
+    of = d->handle;
+  }
+  *clocks = known;
+  return RP_OK;
+}
+
 static rp_status read_properties(rp_cuda_state *d) {
-  int major = 0, minor = 0, multiprocessors = 0, shared = 0, khz = 0, memory_khz = 0, bus_bits = 0;
+  int major = 0, minor = 0, multiprocessors = 0, shared = 0, bus_bits = 0;
+  clock_rates clocks;
   size_t memory = 0;
   rp_device_info *info = &d->base.info;
-#define READ(to, attribute) RP_CU(d, cuDeviceGetAttribute, &(to), attribute, d->handle)
+
   RP_TRY(READ(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
   RP_TRY(READ(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
   RP_TRY(READ(multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
   RP_TRY(READ(shared, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
-  RP_TRY(READ(khz, CU_DEVICE_ATTRIBUTE_CLOCK_RATE));
-  RP_TRY(READ(memory_khz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE));
+  RP_TRY(read_clocks(d, &clocks));
   RP_TRY(READ(bus_bits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH));
   RP_TRY(RP_CU(d, cuDeviceTotalMem, &memory, d->handle));
   RP_TRY(RP_CU(d, cuDeviceGetName, info->name, (int)sizeof info->name, d->handle));
@@ -70,9 +90,9 @@ static rp_status read_properties(rp_cuda_state *d) {
   info->index = (uint32_t)d->handle;
   info->cores = (uint32_t)multiprocessors;
   info->memory_bytes = memory;
-  info->clock_hz = (uint64_t)khz * 1000;
+  info->clock_hz = (uint64_t)clocks.khz * 1000;
   info->memory_bytes_per_s =
-      (uint64_t)memory_khz * 1000 * 2 * (uint64_t)bus_bits / 8; // Both edges.
+      (uint64_t)clocks.memory_khz * 1000 * 2 * (uint64_t)bus_bits / 8; // Both edges.
   return RP_OK;
 }
 

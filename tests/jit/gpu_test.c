@@ -14,20 +14,20 @@
 
 #define CUDA(call) assert_int_equal(call, CUDA_SUCCESS)
 
-enum { WIDE = 192, LAYERS = 16, WEIGHT_BYTES = LAYERS * WIDE * WIDE * sizeof(float) };
+enum { WIDE = 192, ROWS = 32, LAYERS = 16, WEIGHT_BYTES = LAYERS * WIDE * WIDE * sizeof(float) };
 
 static rp_device *device;
 static rp_cache *cache;
-static float x[WIDE], expected[WIDE];
+static float x[WIDE], rows_of_x[ROWS][WIDE], expected[WIDE];
 
 // A chain of products, of which the last uses the weights of the second again.
-static rp_model *chain(const char *prefix) {
+static rp_model *chain(const char *prefix, int64_t rows) {
   static float w[WIDE * WIDE];
   char from[32] = "x", to[32], weights[32];
   rp_builder *b;
   rp_model *model;
   OK(rp_builder_create(21, &b));
-  OK(rp_builder_input(b, &TENSOR("x", RP_F32, NULL, 1, WIDE)));
+  OK(rp_builder_input(b, &TENSOR("x", RP_F32, NULL, rows, WIDE)));
   for (int layer = 0; layer <= LAYERS; layer++, memcpy(from, to, sizeof to)) {
     for (int i = 0; i < WIDE * WIDE; i++) w[i] = sinf((float)(i * (i % 97 + layer))) / 10;
     snprintf(weights, sizeof weights, "%s.w%d", prefix, layer < LAYERS ? layer : 1);
@@ -51,7 +51,9 @@ static rp_context *context_for(const rp_model *model, rp_runtime_config *config)
 
 static const void *run(rp_context *c) {
   rp_tensor y;
-  OK(rp_context_set_input(c, 0, &TENSOR("x", RP_F32, x, 1, WIDE), RP_LOCATION_HOST));
+  rp_tensor given = *rp_context_declared_input(c, 0);
+  given.data = given.dims[0] == ROWS ? *rows_of_x : x;
+  OK(rp_context_set_input(c, 0, &given, RP_LOCATION_HOST));
   OK(rp_context_run(c));
   OK(rp_context_output(c, 0, &y));
   return y.data;
@@ -61,7 +63,7 @@ static int set_up(void **state) {
   OK(rp_device_open(RP_BACKEND_CUDA, 0, &device));
   OK(rp_cache_create(0, &cache));
   for (int i = 0; i < WIDE; i++) x[i] = cosf((float)i);
-  rp_context *c = context_for(*state = chain("layer"), config_of(NULL, 0));
+  rp_context *c = context_for(*state = chain("layer", 1), config_of(NULL, 0));
   memcpy(expected, run(c), sizeof expected);
   assert_true(isnormal(expected[1]) && rp_context_count(c).kernels_compiled > 0);
   rp_context_destroy(c);
@@ -83,7 +85,7 @@ static void a_warm_cache_compiles_nothing_whatever_the_names(void **unused) {
   OK(rp_cache_load(loaded, scratch_path("kernels.cache")));
   rp_runtime_config *config = config_of(NULL, 0);
   OK(rp_runtime_config_set_cache(config, loaded));
-  rp_model *renamed = chain("other");
+  rp_model *renamed = chain("other", 1);
   rp_context *c = context_for(renamed, config);
   assert_memory_equal(run(c), expected, sizeof expected);
   assert_int_equal(rp_context_count(c).kernels_compiled, 0);
@@ -93,14 +95,27 @@ static void a_warm_cache_compiles_nothing_whatever_the_names(void **unused) {
   rp_cache_destroy(loaded);
 }
 
-static void streamed_weights_give_the_same_bits(void **model) {
+// One row's products share a step, whose weights the ring cannot hold at once.
+static void weights_past_the_ring_are_read_where_they_lie(void **model) {
+  rp_context *c = context_for(*model, CONFIG({RP_CONFIG_WEIGHT_BUDGET, WEIGHT_BYTES / 4}));
+  for (int again = 0; again < 2; again++) assert_memory_equal(run(c), expected, sizeof expected);
+  assert_true(rp_context_count(c).weight_bytes <= WEIGHT_BYTES / 4);
+  rp_context_destroy(c);
+}
+
+static void streamed_weights_give_the_same_bits(void **unused) {
+  (void)unused;
+  for (int i = 0; i < ROWS * WIDE; i++) rows_of_x[i / WIDE][i % WIDE] = cosf((float)i);
+  rp_model *model = chain("layer", ROWS);
+  rp_context *whole = context_for(model, config_of(NULL, 0));
+  const void *bits = run(whole);
   static const int64_t budgets[] = {WEIGHT_BYTES / 4, WEIGHT_BYTES / 2, 1, 2 * WEIGHT_BYTES};
   for (size_t i = 0; i < 2 * RP_COUNT(budgets); i++) {
     int64_t budget = budgets[i / 2];
     rp_context *c = context_for(
-        *model, CONFIG({RP_CONFIG_WEIGHT_BUDGET, budget},
-                       {RP_CONFIG_GRAPH, i % 2 ? RP_GRAPH_DISABLED : RP_GRAPH_REQUIRED}));
-    for (int again = 0; again < 2; again++) assert_memory_equal(run(c), expected, sizeof expected);
+        model, CONFIG({RP_CONFIG_WEIGHT_BUDGET, budget},
+                      {RP_CONFIG_GRAPH, i % 2 ? RP_GRAPH_DISABLED : RP_GRAPH_REQUIRED}));
+    for (int again = 0; again < 2; again++) assert_memory_equal(run(c), bits, sizeof rows_of_x);
     rp_context_counters n = rp_context_count(c);
     assert_true(n.weight_bytes <= (uint64_t)budget);
     if (i < 4)
@@ -110,6 +125,8 @@ static void streamed_weights_give_the_same_bits(void **model) {
       assert_int_equal(n.streamed_bytes, 0);
     rp_context_destroy(c);
   }
+  rp_context_destroy(whole);
+  rp_model_destroy(model);
 }
 
 static void a_run_joins_the_callers_capture_and_says_so(void **model) {
@@ -196,6 +213,7 @@ int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_warm_cache_compiles_nothing_whatever_the_names),
       cmocka_unit_test(streamed_weights_give_the_same_bits),
+      cmocka_unit_test(weights_past_the_ring_are_read_where_they_lie),
       cmocka_unit_test(a_run_joins_the_callers_capture_and_says_so),
       cmocka_unit_test(a_failed_driver_call_is_an_error_and_never_a_wrong_result),
   };

@@ -99,9 +99,13 @@ static rp_status time_plan(rp_trial *trial, rp_plan *plan, double *steps) {
   RP_TRY(rp_plan_run(plan));
   RP_TRY(rp_plan_time_steps(plan, steps));
   size_t end = rp_plan_program(plan)->step_count;
-  for (size_t i = trial->nodes.count; i--;)
-    while (end > trial->nodes.items[i].first_step)
-      trial->nodes.items[i].microseconds += steps[--end];
+  for (size_t i = trial->nodes.count; i--;) {
+    rp_trial_node *node = &trial->nodes.items[i];
+    // The links of a chain, like the nodes of a bundle, share the time of their step.
+    if (end == node->first_step && i + 1 < trial->nodes.count)
+      node->microseconds = node[1].microseconds;
+    while (end > node->first_step) node->microseconds += steps[--end];
+  }
   double runs[RUNS];
   for (int i = 0; i < RUNS && !trial->period; i++) {
     RP_TRY(rp_plan_submit_timed(plan, NULL));

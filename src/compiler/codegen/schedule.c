@@ -124,6 +124,8 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
   double busy = fmax(issue, fmax(cache, traffic));
   double waiting =
       500 * trips + late + l->waves * (30 * shuffles + (parts ? 80 : 0)) + 25 * each + 2 * warps;
+  // No step starts early there, so all of its code is fetched while the chain waits.
+  if (checked && rp_loops_unrolled(l) == turns) waiting += 1.5 * instructions;
   // Blocks that are not alone on their multiprocessor may be placed unevenly.
   if (target->features & RP_FEATURE_DEPENDENT_LAUNCH && blocks > 8 && !l->room.blocks)
     waiting += each > 1                               ? 300 + 0.3 * fmin(busy, 4000)

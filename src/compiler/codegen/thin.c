@@ -219,6 +219,11 @@ static void pack_sums(rp_emitter *e, rp_node *node) {
     *padded = rp_max(*padded, sums[i].extents[node->outer]);
 }
 
+bool rp_attention_is_thin(const rp_emitter *e, const rp_node *node, const rp_attention *a) {
+  return a->query.size <= 8 && a->batch.size <= e->target->multiprocessors / 8 &&
+         node->extents[a->key] > 128;
+}
+
 void rp_join_thin_products(rp_emitter *e) {
   rp_graph *g = e->graph;
   bool *thin = RP_NEW(g->arena, bool, g->nodes.count);

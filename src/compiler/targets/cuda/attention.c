@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "compiler/codegen/thin.h"
 #include "compiler/targets/cuda/operand.h"
 
 enum { WIDEST_HEAD = 256 };
@@ -22,11 +23,7 @@ static rp_tile_element element_of(const rp_emitter *e, const rp_node *node, cons
 
 bool rp_cuda_takes_attention(rp_emitter *e, const rp_node *node) {
   rp_attention a;
-  if (!rp_attention_of(e->graph, node, &a)) return false;
-  // A few queries over many keys are two thin products, which the whole chip can share.
-  if (a.query.size <= 8 && a.batch.size <= e->target->multiprocessors / 8 &&
-      node->extents[a.key] > 128)
-    return false;
+  if (!rp_attention_of(e->graph, node, &a) || rp_attention_is_thin(e, node, &a)) return false;
   return rp_element_type(element_of(e, node, &a)) != RP_F32 &&
          node->extents[a.depth] <= WIDEST_HEAD && node->extents[a.channel] <= WIDEST_HEAD &&
          rp_max(a.batch.size * a.query.size, node->extents[a.key]) < 1 << 28;

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "compiler/codegen/thin.h"
 #include "compiler/targets/vulkan/source.h"
 #include "compiler/targets/vulkan/tiles.h"
 
@@ -110,6 +111,7 @@ static void offer(rp_arena *arena, rp_menu *menu, const sizes *z) {
 bool rp_vulkan_takes_attention(rp_emitter *e, const rp_node *node) {
   rp_attention a;
   if (!e->target->matrix[0] || !e->target->subgroup_size || !rp_attention_of(e->graph, node, &a) ||
+      rp_attention_is_thin(e, node, &a) ||
       rp_operand_type(e, node, (rp_expr[]){a.q, a.k, a.v}, 3) != RP_F16)
     return false;
   sizes z = sizes_of(e->target, node, &a);

@@ -72,11 +72,11 @@ static double registers_of(const rp_vulkan_shape *p, const rp_vulkan_tiles *t) {
   double sums = (double)area / p->unit_threads,
          operand = 4.0 * p->matrix[1] * p->step_groups / p->unit_threads,
          groups = own_groups(p, t, 0) + own_groups(p, t, 1);
-  double held = t->ahead * (t->direct * t->steps * t->each[1] * operand * (p->by_lane ? 1 : 0.687) +
+  double held = t->ahead * (t->direct * t->steps * t->each[1] * operand * (p->by_lane ? 1 : 0.756) +
                             4 * groups);
-  if (t->ahead == t->chunks) return 12.1 + fmax(held + sums / 2, held - held / t->chunks + sums);
-  return 13.9 + sums + held + 1.11 * groups + 0.678 * (t->each[0] + t->each[1]) * operand +
-         p->gated * 1.39 * own_groups(p, t, 0);
+  if (t->ahead == t->chunks) return 12 + fmax(held + sums / 2, held - held / t->chunks + sums);
+  return 13.9 + sums + held + 1.05 * groups + 0.701 * (t->each[0] + t->each[1]) * operand +
+         p->gated * 0.99 * own_groups(p, t, 0);
 }
 
 // Instructions of one thread.
@@ -86,12 +86,12 @@ typedef struct {
 
 static code code_of(const rp_vulkan_shape *p, const rp_vulkan_tiles *t) {
   double products = t->each[0] * t->each[1] * (has_matrices(p) ? 2 : 4);
-  code c = {t->direct * t->steps * t->each[1] * (p->by_lane ? 3.69 : 14.7),
+  code c = {t->direct * t->steps * t->each[1] * (p->by_lane ? 5.61 : 14.1),
             4 + t->steps * (products + t->each[0] + !t->direct * t->each[1]),
-            products * (t->units[2] > t->parts ? 7.9 : 2.15) + 7.38 * t->parts +
-                7.71 * p->operations};
+            products * (t->units[2] > t->parts ? 7.37 : 2.09) + 7.4 * t->parts +
+                7.76 * p->operations};
   for (int side = 0; side < 2; side++) {
-    double each = !p->copied[side] ? 105 : side ? 12.7 : p->scaled ? 43.5 : p->gated ? 13.3 : 6.28;
+    double each = !p->copied[side] ? 146 : side ? 10.4 : p->scaled ? 39.2 : p->gated ? 19.9 : 5.98;
     c.fetch += own_groups(p, t, side) * each;
     c.use += own_groups(p, t, side);
   }
@@ -107,17 +107,18 @@ static double overlapped(double a, double b, double share) {
 static double chunk_cycles(const rp_vulkan_shape *p, const rp_vulkan_tiles *t, double warps,
                            double multiprocessors) {
   double bytes = 16.0 * chunk_groups(p, t), local = 0;
-  double math = bytes * t->tile[0] * t->tile[1] / (has_matrices(p) ? 3150 : 400) * ceil(warps / 4) *
+  double math = bytes * t->tile[0] * t->tile[1] / (has_matrices(p) ? 3060 : 576) * ceil(warps / 4) *
                 4 / warps;
-  double traffic = bytes * (t->tile[0] + t->tile[1]) / fmin(99.8, 12100 / multiprocessors);
+  double traffic = bytes * (t->tile[0] + t->tile[1]) / fmin(108, 14200 / multiprocessors);
   for (int side = 0; side < 2; side++) {
-    double size = bytes * t->tile[side] / 128, uses = t->units[!side] / (has_matrices(p) ? 1 : 2.5);
-    local += size * (side && t->direct ? (p->by_lane ? 0.85 : 3.37) * uses
-                                       : 0.57 * uses + (p->copied[side] ? 2.05 : 17.4));
+    double size = bytes * t->tile[side] / 128,
+           uses = t->units[!side] / (has_matrices(p) ? 1 : 1.35);
+    local += size * (side && t->direct ? (p->by_lane ? 0.62 : 3.07) * uses
+                                       : 0.442 * uses + (p->copied[side] ? 2.92 : 11.9));
   }
   code c = code_of(p, t);
-  double issue = (c.fetch + c.use) * t->threads / 32 * fmax(0.207, 4.26 / warps);
-  return overlapped(overlapped(math, issue, 0.363), overlapped(traffic, local, 0.396), 0.46);
+  double issue = (c.fetch + c.use) * t->threads / 32 * fmax(0.18, 2.67 / warps);
+  return overlapped(overlapped(math, issue, 0.333), overlapped(traffic, local, 0.267), 0.654);
 }
 
 // In microseconds. A multiprocessor's blocks share its units and its path to the cache, and each
@@ -129,32 +130,32 @@ static double estimate(const rp_target *target, const rp_vulkan_shape *p,
          each = ceil(blocks / units), threads = t->threads;
   double registers = registers_of(p, t), room = fmin(255, 65536 / threads);
   if (registers > 1.1 * room) return INFINITY;
-  double spills = 1 + 3.16 * fmax(registers / room - 0.986, 0);
-  double resident = floor(fmin(65536 / (threads * fmin(registers * 1.12, room)),
+  double spills = 1 + 2.76 * fmax(registers / room - 0.983, 0);
+  double resident = floor(fmin(65536 / (threads * fmin(registers * 1.45, room)),
                                fmin(14000.0 / t->groups, 2048 / threads)));
   double together = fmin(each, fmax(resident, 1)), area = (double)t->tile[0] * t->tile[1];
   double busy = spills * chunk_cycles(p, t, together * threads / 32, units);
   double trips = (double)rp_ceil_div(t->chunks, t->ahead) - 1;
-  double exposed = t->flat ? fmax(769 - 0.446 * t->ahead * busy, 111)
-                           : fmax(855 - 0.0706 * busy * t->ahead, 99.9);
+  double exposed = t->flat ? fmax(470 - 0.481 * t->ahead * busy, 107)
+                           : fmax(873 - 0.0803 * busy * t->ahead, 101);
   double turns = (double)rp_ceil_div(t->units[2], t->parts);
-  double results = area * (t->units[2] * 0.101 + p->result_bytes * 0.0121 +
-                           (5.38 + 0.54 * p->operations) / fmin(threads * together, 128));
-  double laps = area / (32 * threads) * (p->result_bytes > 2 ? 903 : 107);
-  double work = t->chunks * busy + results + 0.0875 * threads;
-  double waits = 329 + trips * exposed + (t->buffers > 1 ? 288 : 582) * t->chunks +
-                 151 * turns * t->rounds + 352 * (t->rounds - 1) + laps;
-  double wave = fmax(together * work, work + waits) + 0.871 * fmin((together - 1) * work, waits);
-  double waves = each / together + (ceil(each / together) - each / together) * 0.612;
+  double results = area * (t->units[2] * 0.114 + p->result_bytes * 0.0202 +
+                           (4.93 + 0.605 * p->operations) / fmin(threads * together, 128));
+  double laps = area / (32 * threads) * (p->result_bytes > 2 ? 527 : 106);
+  double work = t->chunks * busy + results + 0.0814 * threads;
+  double waits = 388 + trips * exposed + (t->buffers > 1 ? 149 : 294) * t->chunks +
+                 149 * turns * t->rounds + 280 * (t->rounds - 1) + laps;
+  double wave = fmax(together * work, work + waits) + 0.731 * fmin((together - 1) * work, waits);
+  double waves = each / together + (ceil(each / together) - each / together) * 0.39;
   code c = code_of(p, t);
-  double length = 1.93 * c.end + (t->flat ? 1.75 * t->chunks * (c.fetch + c.use)
-                                          : 6.74 * t->ahead * (2 * c.fetch + c.use));
+  double length = 1.95 * c.end + (t->flat ? 2.68 * t->chunks * (c.fetch + c.use)
+                                          : 8.05 * t->ahead * (2 * c.fetch + c.use));
   double elements = (double)(p->batch * p->rows[0] * p->rows[1]);
-  double deferred = t->split > 1 ? 134 + elements * t->split * 0.00101 : 0;
-  double memory = elements * p->result_bytes * 0.000957 +
-                  (double)(p->batch * p->rows[1] * p->steps) * p->step_groups * 0.00681;
-  return (t->split > 1 && !p->may_defer ? 4.68 : 2.13) +
-         (overlapped(waves * wave, memory, 0.149) + deferred + length) / 1750;
+  double deferred = t->split > 1 ? 135 + elements * t->split * 0.00113 : 0;
+  double memory = elements * p->result_bytes * 0.000592 +
+                  (double)(p->batch * p->rows[1] * p->steps) * p->step_groups * 0.00625;
+  return (t->split > 1 && !p->may_defer ? 4.59 : 2.14) +
+         (overlapped(waves * wave, memory, 0.201) + deferred + length) / 1750;
 }
 
 // Either all loads start at once, or they run a chunk or two ahead.

@@ -74,7 +74,7 @@ def accumulator():
 
 
 def chain(length):
-    """Softmaxes along alternate axes, which no pass can merge."""
+    """Softmaxes along alternate axes. Each is a step, but for CUDA, which puts a dozen in one."""
     nodes = [
         helper.make_node("Softmax", [f"v{k}"], [f"v{k + 1}"], f"link{k}", axis=k % 2)
         for k in range(length)

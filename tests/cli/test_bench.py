@@ -63,7 +63,7 @@ def test_a_rate_spaces_the_runs(reprise, tmp_path):
 
 
 def test_each_step_stands_beside_its_roofline(reprise, tmp_path):
-    found = reprise.json("bench", saved(chain(3), tmp_path), *QUICK, "--profile")
+    found = reprise.json("bench", saved(chain(30), tmp_path), *QUICK, "--profile")
     assert len(found["steps"]) == found["step_count"] >= 3
     peaks = found["peaks"]
     for step in found["steps"]:

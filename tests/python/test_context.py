@@ -147,7 +147,7 @@ def test_an_output_whose_size_depends_on_data(load):
 
 
 def test_the_caller_gives_the_arena_that_these_shapes_need(load):
-    model = chain(3)
+    model = chain(15)
     for port in (*model.graph.input, *model.graph.output):
         port.type.tensor_type.shape.dim[0].dim_param = "rows"
     context, x = load(model, allocation="user_managed", specialize="eager"), np.ones((64, 4), "f")
@@ -157,7 +157,7 @@ def test_the_caller_gives_the_arena_that_these_shapes_need(load):
     with pytest.raises(rp.Error, match="need an arena"):
         context(x)
     context.set_arena(context.new_arena(context.arena_bytes({"v0": x.shape})))
-    np.testing.assert_allclose(context(x)["v3"], 1 / 64)
+    np.testing.assert_allclose(context(x)["v15"], 1 / 64)
 
 
 def test_threads_may_share_a_context(load):

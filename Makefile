@@ -41,6 +41,7 @@ test: ready-test
 	$(PYTEST) tests/conformance/test_random_graphs.py --emulate sm_90 --graphs 20
 	$(LAVAPIPE) $(VULKAN_CTEST)
 	$(MATRICES) $(BUILD)/tests/vulkan_tiles_test 2
+	$(MATRICES) $(PYTEST) --backend vulkan tests/vulkan/test_matrices.py
 	$(LAVAPIPE) $(PYTEST) --backend vulkan tests/vulkan tests/conformance/test_random_graphs.py \
 	  tests/conformance/test_control_flow.py --graphs 20
 
@@ -51,6 +52,7 @@ test-vulkan: ready-test
 	$(MATRICES) $(BUILD)/tests/vulkan_tiles_test 60
 	$(LAVAPIPE) env REPRISE_BACKEND=vulkan $(BUILD)/tests/jit_context_test
 	$(LAVAPIPE) $(PYTEST) --backend vulkan tests/vulkan tests/conformance $(ARGS)
+	$(MATRICES) $(PYTEST) --backend vulkan tests/vulkan tests/conformance -k 'fp16 or matrices or precision'
 
 # The whole conformance suite on the CUDA back end, without a GPU.
 test-emulated: ready-test

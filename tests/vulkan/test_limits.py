@@ -41,6 +41,7 @@ def test_a_software_renderer_is_listed_but_never_the_default(reprise, tmp_path):
         (biased_product(), {"max_buffers": 4}, "maxPerStageDescriptorStorageBuffers"),
         (layer(), {"subgroup_size": 24}, "power of two"),
         (layer(), {"matrix_m": 16}, "sides of 8 or 16"),
+        (layer(), {"features": ["matrix_lanes"]}, "matrix_lanes need"),
         (layer(), {"max_threads": 4096}, "out of range"),
     ],
 )

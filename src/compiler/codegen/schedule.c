@@ -131,6 +131,9 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
     waiting += each > 1                               ? 300 + 0.3 * fmin(busy, 4000)
                : l->threads % 128 || l->threads < 256 ? 150
                                                       : 0;
+  // Results that neighbouring threads do not hold in a row are sent one by one.
+  if (l->room.blocks && l->columns && l->lanes > 1)
+    waiting += 0.5 * (double)l->outer.size * l->lanes;
   // Registers are what keeps a staged kernel from starting early.
   if (l->staged) waiting += fmax(registers * l->threads - 24576, 0) / 25;
   double spills = registers > fmin(255, 65536.0 / l->threads) ? 3 : 1;

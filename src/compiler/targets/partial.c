@@ -96,20 +96,3 @@ rp_node *rp_cut_fold(rp_graph *g, rp_node *node, int cut, int64_t piece) {
   fold->term = rp_load(g, partial, index);
   return first;
 }
-
-rp_node *rp_split_fold(rp_graph *g, rp_node *node, int64_t threads) {
-  enum { LONG_FOLD = 1 << 15, FOR_EACH_THREAD = 32 };
-  int64_t results = rp_node_points(node, rp_outer_vars(node)),
-          length = rp_node_points(node, rp_inner_vars(node));
-  if (!rp_can_cut_fold(node) || results * 1024 >= threads ||
-      length < LONG_FOLD / rp_min(results, 8) || results * length < 1 << 18)
-    return NULL;
-  // The longest inner loop is cut.
-  int cut = node->outer;
-  for (int v = cut; v < node->outer + node->inner; v++)
-    if (node->extents[v] > node->extents[cut]) cut = v;
-  int64_t extent = node->extents[cut],
-          wanted = rp_min(threads / 256 / results + 1, length / (256 * FOR_EACH_THREAD) + 2);
-  int64_t piece = rp_round_up(rp_ceil_div(extent, wanted), extent >= 32 * wanted ? 8 : 1);
-  return piece < extent ? rp_cut_fold(g, node, cut, piece) : NULL;
-}

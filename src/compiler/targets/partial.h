@@ -17,7 +17,5 @@ bool rp_can_cut_fold(const rp_node *node);
 // gives the node that must run before it to compute those. The pieces are that node's last outer
 // loop.
 rp_node *rp_cut_fold(rp_graph *g, rp_node *node, int cut, int64_t piece);
-// If the node is one long fold with too few results to occupy `threads`, cuts it. Else NULL.
-rp_node *rp_split_fold(rp_graph *g, rp_node *node, int64_t threads);
 
 #endif

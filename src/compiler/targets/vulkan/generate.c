@@ -119,7 +119,7 @@ static void generate(rp_emitter *e) {
   check_target(e);
   rp_join_thin_products(e);
   rp_vulkan_merge_steps(e);
-  rp_draft_nodes(e, &(rp_drafters){draft_special, draft_bundle});
+  rp_draft_nodes(e, &(rp_drafters){draft_special, draft_bundle, .dearer = 1.2F});
   rp_glsl_compile(e, first);
 }
 

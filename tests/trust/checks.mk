@@ -17,7 +17,7 @@ UNSANITIZED = ^cuda_|sealed_test
 ON_VULKAN = vulkan_(lending|recording)|runtime_plan_test
 THREADED = executor|plan|capture|team|jit_cache|thread
 SANITIZED_PYTEST = REPRISE_SANITIZED=1 $(PYTHON) -m pytest --build=$(BUILD)-address -n $(JOBS)
-ON_EACH_DEVICE = runtime_(builder|control|executor|plan|plugin|state)|trust_(misuse|runs_test)
+ON_EACH_DEVICE = runtime_(builder|control|executor|plan|plugin|state)|trust_(files|misuse|runs_test)
 COVERING = tests/cli tests/conformance tests/trust tests/python tests/runtime/test_plugins.py
 CONTROL_FLOW = tests/conformance/test_control_flow.py
 

@@ -9,6 +9,7 @@
 
 static char *model_path, *whole_report;
 static file_bytes bare, own;
+static rp_cache *kernels; // Or each of a thousand builds for a GPU would compile them.
 
 static rp_status holds(const char *path, file_bytes expected) {
   char *data = test_malloc(expected.bytes + 1);
@@ -23,6 +24,7 @@ static rp_status holds(const char *path, file_bytes expected) {
 static rp_status build_to(const char *name, const char *companion) {
   rp_model *model = NULL;
   rp_build_options options = small_options();
+  options.cache = kernels;
   options.companion = companion ? scratch_path(companion) : NULL;
   rp_status status = rp_model_load(model_path, &model);
   STEP(rp_model_build(model, &options, scratch_path(name)));
@@ -122,6 +124,7 @@ static int set_up(void **unused) {
   const rp_source *source = rp_engine_source(small_engine(), 0);
   FILE *file = fopen(model_path = strdup(scratch_path("model.onnx")), "wb");
   assert_true(file && fwrite(source->data, source->bytes, 1, file) && !fclose(file));
+  OK(rp_cache_create(0, &kernels));
   OK(build_to("bare.rpe", "own.rpc"));
   bare = read_file(scratch_path("bare.rpe"));
   own = read_file(scratch_path("own.rpc"));

@@ -106,17 +106,13 @@ rp_expr rp_open_loop(rp_printer *p, int64_t count) {
   return named_var(p, count, name);
 }
 
-static bool is_int(rp_expr e) {
-  return e->type == RP_I64 && e->lo > -INT32_MAX && e->hi < INT32_MAX;
-}
-
 const char *rp_type_text(rp_expr e) {
   switch (e->type) {
   case RP_BOOL: return "bool";
   case RP_F32: return "float";
   case RP_F64: return "double";
   case RP_U64: return "u64";
-  default: return is_int(e) ? "int" : "i64";
+  default: return rp_fits_int(e) ? "int" : "i64";
   }
 }
 
@@ -130,7 +126,7 @@ static const char *literal(rp_printer *p, rp_expr e) {
   case RP_F32: return TEXT("to_float(0x%" PRIx32 "u)", word);
   case RP_F64: return TEXT("to_double(0x%" PRIx64 "ul)", (uint64_t)e->i);
   default:
-    if (is_int(e)) return TEXT(e->i < 0 ? "(%" PRId64 ")" : "%" PRId64, e->i);
+    if (rp_fits_int(e)) return TEXT(e->i < 0 ? "(%" PRId64 ")" : "%" PRId64, e->i);
     return TEXT("%s(0x%" PRIx64 "ul)", rp_type_text(e), (uint64_t)e->i);
   }
 }
@@ -172,7 +168,8 @@ static const char *binary(rp_printer *p, rp_expr e) {
       [RP_OP_LT] = {"<"},  [RP_OP_XOR] = {"^", "!="}, [RP_OP_EQ] = {"==", "=="},
       [RP_OP_LE] = {"<="}};
   rp_expr x = e->args[0], y = e->args[1];
-  bool wide = x->type == RP_I64 && !(is_int(x) && is_int(y) && (is_int(e) || e->type == RP_BOOL));
+  bool wide = x->type == RP_I64 &&
+              !(rp_fits_int(x) && rp_fits_int(y) && (rp_fits_int(e) || e->type == RP_BOOL));
   const char *type = wide ? "i64" : rp_type_text(x);
   const char *a = rp_print_as(p, x, type), *b = rp_print_as(p, y, type);
   switch (e->op) {

@@ -81,7 +81,7 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
       count *= ((l->repeats - 1.0) * a->window_step + a->window) / (l->repeats * a->window);
     int run = a->size * (a->lanes == BY_ONE                        ? l->lanes
                          : a->width == BY_ONE                      ? l->width
-                         : a->repeats == BY_ONE && !l->inner.count ? l->repeats
+                         : a->repeats == BY_ONE && !l->inner.count ? l->repeats & -l->repeats
                                                                    : 1);
     double issued = count * a->size / fmin(run, 16);
     motion across = (motion)(by_outer ? a->lanes : a->width);
@@ -216,8 +216,7 @@ static void offer(rp_emitter *e, rp_menu *menu, rp_loops l, accesses all) {
   bool folds = l.node->folds.count, transposes = false;
   RP_EACH (a, all) transposes |= a->lanes == FAR && a->repeats == BY_ONE;
   for (l.lanes = 1; l.lanes <= 16; l.lanes += folds && !l.columns && l.lanes < 8 ? 1 : l.lanes)
-    for (l.repeats = 1; l.repeats <= (folds || transposes ? 8 : 1);
-         l.repeats += folds ? 1 : l.repeats)
+    for (l.repeats = 1; l.repeats <= (folds || transposes ? 8 : 1); l.repeats++)
       for (l.width = 1; l.width <= (l.columns ? 1 : 8); l.width *= 2)
         if ((folds || l.repeats > 1 ? divides_var(&l, &l.outer, 0, l.lanes)
                                     : l.outer.size % l.lanes == 0) &&

@@ -94,7 +94,10 @@ rp_expr rp_load_beside_as(rp_graph *g, const rp_node *node, rp_dtype type, rp_ex
     with[v] = rp_var(g, shape.rank, node->extents[v]);
     shape.dims[shape.rank++] = rp_fixed(node->extents[v]);
   }
-  return rp_load(g, rp_map_beside(g, node, type, &shape, rp_substitute(g, e, with)), index);
+  rp_value *value = rp_map_beside(g, node, type, &shape, rp_substitute(g, e, with));
+  if (e->type == RP_I64 && (type == RP_I64 || (type == RP_I32 && rp_fits_int(e))))
+    value->bounds = e;
+  return rp_load(g, value, index);
 }
 
 rp_expr rp_replace(rp_graph *g, rp_expr e, void *pair) {

@@ -141,6 +141,9 @@ static inline rp_expr rp_with(rp_graph *g, rp_op op, rp_expr a, int64_t b) {
 static inline bool rp_is_int(rp_expr e, int64_t value) {
   return e->op == RP_OP_CONST && !rp_dtype_is_float(e->type) && e->i == value;
 }
+static inline bool rp_fits_int(rp_expr e) {
+  return e->type == RP_I64 && e->lo > -INT32_MAX && e->hi < INT32_MAX;
+}
 // 0 <= index < extent.
 rp_expr rp_in_range(rp_graph *g, rp_expr index, int64_t extent);
 

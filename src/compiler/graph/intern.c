@@ -58,7 +58,10 @@ static range bounds(const struct rp_expr_node *e) {
   case RP_OP_CONST: return (range){e->i, e->i};
   case RP_OP_VAR: return (range){0, e->hi};
   case RP_OP_LOAD:
-  case RP_OP_FETCH: rp_type_bounds(e->value->type, &lo, &hi); return (range){lo, hi};
+  case RP_OP_FETCH:
+    if (e->value->bounds) return hull((range){e->value->bounds->lo, e->value->bounds->hi}, 0);
+    rp_type_bounds(e->value->type, &lo, &hi);
+    return (range){lo, hi};
   case RP_OP_NARROW: rp_type_bounds((rp_dtype)e->i, &lo, &hi); return (range){lo, hi};
   case RP_OP_BITS: return (range){0, UINT32_MAX};
   case RP_OP_CAST: return e->args[0]->type == RP_BOOL ? (range){0, 1} : all;

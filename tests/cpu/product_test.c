@@ -123,13 +123,15 @@ static rp_value *build_one_row(rp_graph *g, const void *parameters) {
   return end_with(g, p->ending, rp_contract(g, RP_F32, SHAPE(p->n), SHAPE(p->k), a, b), 0);
 }
 
+// The last three are so large that they are read as several streams.
 static void squeezed_weights(void **state) {
   (void)state;
-  static const int64_t sizes[][2] = {{64, 32}, {119, 1031}, {5000, 33}, {250, 235}};
+  static const int64_t sizes[][2] = {{64, 32},    {119, 1031}, {1100, 33}, {250, 235},
+                                     {1100, 180}, {400, 520},  {820, 240}};
   static const int64_t rarities[] = {1, 300, 1 << 30};
   for (ending e = 0; e < ENDINGS; e++)
     run_trial((trial){build_one_row,
-                      &(one_row){sizes[e % 4][0], sizes[e % 4][1], rarities[e % 3], e}, "product",
+                      &(one_row){sizes[e % 7][0], sizes[e % 7][1], rarities[e % 3], e}, "product",
                       .tolerance = 3e-6, .squeezes = true});
 }
 

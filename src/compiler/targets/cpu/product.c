@@ -231,7 +231,10 @@ static void choose_blocks(const rp_cpu_matrix *m, const walk *w, rp_cpu_product 
   }
   // One or two rows are so little work that the strips must share the cost of a block.
   bool wide = p->depthwise || p->result.rows <= 2;
-  p->block_strips = wide && !p->bits ? rp_min(strips, WIDEST_BLOCK / p->result.width) : 1;
+  // Where a sum is in pieces, more strips than are read at once would break up their streams.
+  bool pieces = !p->depthwise && depth > BLOCK_DEPTH;
+  int64_t together = pieces ? RP_CPU_STREAMS : WIDEST_BLOCK / p->result.width;
+  p->block_strips = wide && !p->bits ? rp_min(strips, together) : 1;
   int64_t most = p->depthwise ? depth : wide && p->bits ? EXPANDED_DEPTH : BLOCK_DEPTH;
   p->block_run = rp_cpu_piece(p->run, most, RP_CPU_CHUNK);
   p->block_taps = p->block_run < p->run ? 1 : rp_cpu_piece(p->taps, most / p->run, 1);

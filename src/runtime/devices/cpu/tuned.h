@@ -11,6 +11,7 @@
 enum {
   RP_CPU_BATCH_LOOPS = 4,
   RP_CPU_STRIP = 64,                    // The widest. Widths are multiples of RP_CPU_CHUNK.
+  RP_CPU_STREAMS = 4,                   // So many strips of large weights are read at once.
   RP_CPU_ROW_LOOP = RP_CPU_BATCH_LOOPS, // An epilogue's loops are the batch's and then these two.
   RP_CPU_COL_LOOP,
   RP_CPU_TUNED_LOOPS,

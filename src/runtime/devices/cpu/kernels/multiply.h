@@ -145,7 +145,41 @@ static void multiply_with(tile_table tiles, const rp_cpu_block *block) {
   }
 }
 
-static void multiply(const rp_cpu_block *block) { multiply_with(float_tiles, block); }
+#if WIDTH == 16
+// Memory gives more to several streams than to one, so a single row takes several strips at once.
+INLINE void multiply_strips(const rp_cpu_block *block, int64_t col, int strips) {
+  enum { VECTORS = RP_CPU_STRIP / WIDTH };
+  floats sums[RP_CPU_STREAMS][VECTORS];
+  UNROLLED(i, strips) UNROLLED(j, VECTORS) sums[i][j] = splat(0);
+  const float *a = block->a[0] + block->a_first,
+              *b = block->b + col / RP_CPU_STRIP * block->b_pitch;
+  for (int64_t k = 0, pitch = block->b_pitch; k < block->run; k++, b += RP_CPU_STRIP)
+    UNROLLED(i, strips) UNROLLED(j, VECTORS) {
+      sums[i][j] = madd(splat(a[k]), load(b + i * pitch + j * WIDTH), sums[i][j]);
+      __builtin_prefetch(b + i * pitch + j * WIDTH + STREAM_AHEAD, 0, 3);
+    }
+  _Alignas(LINE) float buffer[RP_CPU_STREAMS * RP_CPU_STRIP];
+  UNROLLED(i, strips) UNROLLED(j, VECTORS) store(buffer + i * RP_CPU_STRIP + j * WIDTH, sums[i][j]);
+  finish_at(&block->ending, 0, col, (rp_cpu_rows){buffer, 0}, 1,
+            rp_min(block->cols - col, strips * RP_CPU_STRIP));
+}
+#endif
+
+static void multiply(const rp_cpu_block *block) {
+#if WIDTH == 16
+  if (block->rows == 1 && block->taps == 1 && block->ahead_bytes && block->width == RP_CPU_STRIP) {
+    for (int64_t col = 0; col < block->cols; col += RP_CPU_STREAMS * RP_CPU_STRIP)
+      switch (rp_ceil_div(block->cols - col, RP_CPU_STRIP)) {
+      case 1: multiply_strips(block, col, 1); break;
+      case 2: multiply_strips(block, col, 2); break;
+      case 3: multiply_strips(block, col, 3); break;
+      default: multiply_strips(block, col, RP_CPU_STREAMS);
+      }
+    return;
+  }
+#endif
+  multiply_with(float_tiles, block);
+}
 
 static bool point(const float **to, const int32_t *entries, int64_t count, const void *data,
                   size_t size, uint64_t first, uint64_t last, const float *zeros) {

@@ -191,7 +191,7 @@ static const char *binary(rp_printer *p, rp_expr e) {
 
 static const char *narrowing(rp_printer *p, rp_dtype type, const char *x) {
   int spare = 32 - rp_dtype_bits(type);
-  if (type == RP_F16) return TEXT("f16_low(pack_f16(%s, %s))", x, x);
+  if (type == RP_F16) return TEXT("round_f16(%s)", x);
   if (type == RP_BF16) return TEXT("bf16_low(pack_bf16(%s, %s))", x, x);
   if (rp_dtype_is_signed(type)) return TEXT("int(u32(%s) << %d) >> %d", x, spare, spare);
   return TEXT("u32(%s) << %d >> %d", x, spare, spare);

@@ -67,6 +67,7 @@ static int own_groups(const rp_vulkan_shape *p, const rp_vulkan_tiles *t, int si
   return side && t->direct ? 0 : (int)rp_ceil_div(t->tile[side] * chunk_groups(p, t), t->threads);
 }
 
+// What a thread holds at once. The driver takes about half as much again, where it has room.
 static double registers_of(const rp_vulkan_shape *p, const rp_vulkan_tiles *t) {
   int area = t->each[0] * t->each[1] * p->matrix[0] * p->matrix[1];
   double sums = (double)area / p->unit_threads,

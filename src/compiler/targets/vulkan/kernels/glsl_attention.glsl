@@ -1,7 +1,7 @@
 // Attention with a running softmax, on cooperative matrices.
 //
 // A block has UNITS_Q x UNITS_K subgroups. Each takes MATRIX_M queries, and SPAN keys of every
-// tile. Shared memory holds BUFFERS tiles, 1 or 2. The source also defines KEYS, DEPTH in steps, and
+// tile. Shared memory holds BUFFERS tiles, 1 or 2. The source also defines KEYS, DEPTH in steps,
 // DOWN_Q, DOWN_K and DOWN_V, and goes on with one of the two softmaxes. The results' lines are the
 // queries.
 const int TILE_K = UNITS_K * SPAN, TILES = CEIL_DIV(KEYS, TILE_K);
@@ -34,7 +34,9 @@ float score_at(int row, int key, float product) {
 }
 
 // A row with no score above minus infinity yet has weights of 0.
-float weight_of(float score, float top) { return exp2((score - (top == LOWEST ? 0 : top)) * LOG2E); }
+float weight_of(float score, float top) {
+  return exp2((score - (top == LOWEST ? 0 : top)) * LOG2E);
+}
 float inverse_of(float weight) { return weight == 0 ? to_float(0x7fc00000u) : 1 / weight; }
 
 // Of the queries and the subgroup's matrix number `j` of keys.

@@ -38,13 +38,14 @@ Words held_a[AHEAD][SHARE(TILE_M, GROUPS)];
 const int BUFFER_GROUPS = B_AT;
 #ifdef LANES_SITE
 Words held_b[AHEAD][STEPS][EACH_N];
-#define load_weights(held, at) held = WEIGHTS.at[(at)*SUBGROUP + gl_SubgroupInvocationID]
+#define load_weights(held, number) held = WEIGHTS.at[number * SUBGROUP + gl_SubgroupInvocationID]
 Second weights_of(Words words) {
   Second b;
   UNROLLED (i, 8) b[i] = unpackFloat2x16(words[i / 2])[i % 2];
   return b;
 }
-// Loads a matrix whose elements are their own places, and sees which the lane got.
+// Loads a matrix whose elements are their own places. Each lane must get those that product.c packs
+// for it.
 shared Words numbered[SUBGROUP];
 void check_lanes() {
   const u32 NORMAL = 0x40004000; // No conversion changes such numbers.
@@ -54,7 +55,8 @@ void check_lanes() {
   Second b;
   coopMatLoad(b, numbered, 0, STEP_GROUPS, BY_COLUMN);
   UNROLLED (i, 4) {
-    u32 first = SUBGROUP == 8 ? lane + 16 * i : lane / 4 * 16 + lane % 4 * 2 + i / 2 * 128 + i % 2 * 8;
+    u32 first =
+        SUBGROUP == 8 ? lane + 16 * i : lane / 4 * 16 + lane % 4 * 2 + i / 2 * 128 + i % 2 * 8;
     u32 expected = first * 0x10001 + (SUBGROUP == 8 ? 0x80000 : 0x10000) + NORMAL;
     wrong |= packFloat2x16(f16vec2(b[2 * i], b[2 * i + 1])) ^ expected;
   }
@@ -62,7 +64,8 @@ void check_lanes() {
 }
 #else
 Second held_b[AHEAD][STEPS][EACH_N];
-#define load_weights(held, at) coopMatLoad(held, WEIGHTS.at, (at)*MATRIX_N * STEP_GROUPS, STEP_GROUPS, BY_COLUMN)
+#define load_weights(held, number)                                                                 \
+  coopMatLoad(held, WEIGHTS.at, number * MATRIX_N * STEP_GROUPS, STEP_GROUPS, BY_COLUMN)
 #define weights_of(held) held
 #endif
 #else
@@ -89,13 +92,13 @@ void fetch_tiles(int slot, int chunk) {
 void fetch_weights(int slot, int chunk, int step) {
 #ifdef WEIGHTS
   const int COLUMNS = CEIL_DIV(SIZE_N, MATRIX_N);
-    UNROLLED (j, EACH_N) {
-      int column = OVER(first_n, MATRIX_N) + j * UNITS_N + unit_n, at = step_of(chunk, step);
-      if (SIZE_N % TILE_N != 0) column = min(column, COLUMNS - 1);
-      bool may_pass = RAGGED && (SPLIT > 1 || FLAT == 0 || chunk == CHUNKS - 1);
-      at = (batch * COLUMNS + column) * DEPTH + (may_pass ? min(at, DEPTH - 1) : at);
-      load_weights(held_b[slot][step][j], at);
-    }
+  UNROLLED (j, EACH_N) {
+    int column = OVER(first_n, MATRIX_N) + j * UNITS_N + unit_n, at = step_of(chunk, step);
+    if (SIZE_N % TILE_N != 0) column = min(column, COLUMNS - 1);
+    bool may_pass = RAGGED && (SPLIT > 1 || FLAT == 0 || chunk == CHUNKS - 1);
+    at = (batch * COLUMNS + column) * DEPTH + (may_pass ? min(at, DEPTH - 1) : at);
+    load_weights(held_b[slot][step][j], at);
+  }
 #endif
 }
 

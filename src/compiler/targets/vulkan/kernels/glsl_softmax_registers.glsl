@@ -6,7 +6,9 @@ Sum largest;       // Its row's.
 Sum weights;       // Of the scores that were in its place.
 
 float row_of(const in u32 row, const in u32 column, const in float x) { return to_float(row); }
-float column_of(const in u32 row, const in u32 column, const in float x) { return to_float(column); }
+float column_of(const in u32 row, const in u32 column, const in float x) {
+  return to_float(column);
+}
 // It may lose a NaN, which the weights do not.
 float larger(const in float a, const in float b) { return max(a, b); }
 float added(const in float a, const in float b) { return a + b; }

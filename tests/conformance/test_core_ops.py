@@ -193,6 +193,17 @@ def test_a_cast_to_16_bits_rounds_even_inside_a_kernel(sweep, dtype):
     sweep.check()
 
 
+def test_a_cast_to_float32_and_back_rounds(sweep):
+    for x in (sweep.normal(99).astype(np.float64) / 3, np.arange(99) * 7 + (1 << 24)):
+        nodes = [
+            helper.make_node("Cast", ["x"], ["f"], to=TensorProto.FLOAT),
+            helper.make_node("Cast", ["f"], ["y"], to=code_of(x.dtype)),
+        ]
+        expected = x.astype("f").astype(x.dtype)
+        sweep.model(make_model(nodes, {"x": x}, ["y"], 21), [{"x": x}], gives(expected), 0)
+    sweep.check()
+
+
 def test_quantisers_saturate_and_round_to_even(sweep):
     x = np.concatenate([np.arange(-300, 300) / 4, [1e9, -1e9, np.inf, -np.inf]]).astype(np.float32)
     for dtype in (np.uint8, np.int8, np.uint16, np.int16, ml_dtypes.int4, ml_dtypes.uint4):

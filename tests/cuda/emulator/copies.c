@@ -189,6 +189,7 @@ void emu_load_bytes(char *to, void *barrier, const char *from, int bytes) {
 }
 
 void emu_send(char *to, void *barrier, unsigned rank, const void *words, int size) {
+  REQUIRE(emu.launch.cluster > 1, "st.async is an illegal instruction without a cluster");
   REQUIRE(rank < emu.launch.cluster, "st.async to block %u of %u", rank, emu.launch.cluster);
   REQUIRE(emu.self->cluster_waits, "st.async to a block that may not have started");
   block *owner = &emu.blocks[rank];

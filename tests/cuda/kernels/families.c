@@ -207,7 +207,7 @@ static rp_value *attention(rp_graph *g, rp_dtype type) {
 }
 
 static rp_value *few_queries(rp_graph *g, rp_dtype type) {
-  int64_t heads = ONE_OF(1, 2, 5), queries = ONE_OF(1, 1, 2, 4);
+  int64_t heads = ONE_OF(1, 2, 5, 12), queries = ONE_OF(1, 1, 2, 7);
   return attention_of(g, type, heads, queries, ONE_OF(130, 200, 256));
 }
 

@@ -9,7 +9,9 @@
 #include "compiler/targets/narrow.h"
 
 enum { MOST_LINKS = 12, MOST_POINTS = 1 << 22, MOST_PARTS = 256, MOST_RECOMPUTED_PARTS = 96 };
-enum { MOST_BLOCKS = 8, MOST_HELD_BYTES = 32 << 10, MOST_INPUT_BYTES = 8 << 10, PADDING = 64 };
+// A block alone is no cluster, and may not even send to itself.
+enum { FEWEST_BLOCKS = 2, MOST_BLOCKS = 8 };
+enum { MOST_HELD_BYTES = 32 << 10, MOST_INPUT_BYTES = 8 << 10, PADDING = 64 };
 
 typedef struct {
   const rp_node *source;
@@ -60,7 +62,7 @@ static bool stays_in_cluster(plan *p, link *from, const rp_store *store, rp_expr
                              uint32_t *axes) {
   const link *known = from->apart.count ? from : p->next.apart.count ? &p->next : NULL;
   rp_group mine = {0}, theirs = {0};
-  int rank = load->arg_count, most = p->e->target->multiprocessors;
+  int rank = load->arg_count, most = p->e->target->multiprocessors / FEWEST_BLOCKS;
   if (!p->spread || (p->clusters && !known)) return !p->spread;
   for (int turn = 0; turn < (known ? known->apart.count : 1); turn++)
     for (int d = 0; d < rank; d++) {
@@ -213,7 +215,9 @@ static rp_chain weigh(const plan *p, int threads, size_t *count) {
   rp_emitter *e = p->e;
   rp_chain chain = {.clusters = (int)p->clusters, .blocks = MOST_BLOCKS, .threads = threads},
            best = {0};
-  while (chain.clusters * chain.blocks > (int)e->target->multiprocessors) chain.blocks /= 2;
+  while (chain.blocks > FEWEST_BLOCKS &&
+         chain.clusters * chain.blocks > (int)e->target->multiprocessors)
+    chain.blocks /= 2;
   chain.microseconds = STARTING + CLUSTER;
   float apart = 0;
   int64_t weights = 0;

@@ -16,6 +16,7 @@ static void print_held(rp_printer *p, const rp_chain *chain) {
   }
   p->step->shared_bytes = (uint32_t)at;
   rp_line(p, "barrier_publish(), block_barrier(), cluster_arrive();");
+  for (size_t i = 0; i < chain->held.count; i++) rp_line(p, "s%zu.expect();", i);
 }
 
 static void print_for_inputs(rp_printer *p, const rp_chain *chain, const char *method) {

@@ -106,9 +106,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
     if constexpr (BULK || SPLIT > 1) {
       if (drives(warp)) {
         if (BULK) Place::prepare(THREADS / 32);
-        if (SPLIT > 1)
-          barrier_init(delivered(), 1),
-              barrier_expect(delivered(), (PARTS - WARPS_K) * (TILE_Q / SPLIT) * (WIDTH + 4) * 4);
+        if (SPLIT > 1) barrier_init(delivered(), 1);
         barrier_publish();
       }
       __syncthreads();
@@ -265,6 +263,8 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
   // The sums take the place of the tiles, in every block of the cluster.
   DEVICE void finish() {
     __syncthreads();
+    if (SPLIT > 1 && threadIdx.x == 0)
+      barrier_expect(delivered(), (PARTS - WARPS_K) * (TILE_Q / SPLIT) * (WIDTH + 4) * 4);
     if (SPLIT > 1) cluster_arrive(), cluster_wait();
 #pragma unroll
     for (int half = 0; half < 2; half++) {

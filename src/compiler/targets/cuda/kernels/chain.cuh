@@ -3,6 +3,8 @@
 #pragma once
 #include "scalar.cuh"
 
+static_assert(BLOCKS > 1, "sending needs a cluster");
+
 struct Remote {
   char *at;
   u64 *barrier;
@@ -23,7 +25,10 @@ template <int NUMBER, int AT, int BYTES> struct Held {
   static DEVICE u64 *barrier() { return (u64 *)shared_memory() + NUMBER; }
 
   DEVICE Held() {
-    if (threadIdx.x == 0) barrier_init(barrier(), 1), barrier_expect(barrier(), BYTES);
+    if (threadIdx.x == 0) barrier_init(barrier(), 1);
+  }
+  DEVICE void expect() const {
+    if (threadIdx.x == 0) barrier_expect(barrier(), BYTES);
   }
   DEVICE operator const char *() const { return shared_memory() + AT; }
   DEVICE Remote in(int rank) const { return {shared_memory() + AT, barrier(), rank}; }

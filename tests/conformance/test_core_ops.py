@@ -193,13 +193,19 @@ def test_a_cast_to_16_bits_rounds_even_inside_a_kernel(sweep, dtype):
     sweep.check()
 
 
-def test_a_cast_to_float32_and_back_rounds(sweep):
-    for x in (sweep.normal(99).astype(np.float64) / 3, np.arange(99) * 7 + (1 << 24)):
+def test_a_cast_to_a_float_and_back_rounds(sweep):
+    odd = np.arange(99) * 7
+    for x, dtype in [
+        (odd / 3, np.float32),
+        (np.int32(odd + (1 << 24)), np.float32),
+        (odd + (1 << 24), np.float32),
+        (odd + (1 << 53), np.float64),
+    ]:
         nodes = [
-            helper.make_node("Cast", ["x"], ["f"], to=TensorProto.FLOAT),
+            helper.make_node("Cast", ["x"], ["f"], to=code_of(dtype)),
             helper.make_node("Cast", ["f"], ["y"], to=code_of(x.dtype)),
         ]
-        expected = x.astype("f").astype(x.dtype)
+        expected = x.astype(dtype).astype(x.dtype)
         sweep.model(make_model(nodes, {"x": x}, ["y"], 21), [{"x": x}], gives(expected), 0)
     sweep.check()
 

@@ -207,7 +207,9 @@ static const char *unary(rp_printer *p, rp_expr e) {
   case RP_OP_CAST:
     if (rp_dtype_is_float(from) && (e->type == RP_I64 || e->type == RP_U64))
       return TEXT("to_%s(%s)", e->type == RP_I64 ? "i64" : "u64", x);
-    return TEXT("%s(%s)", from == RP_F64 && e->type == RP_F32 ? "round_f32" : rp_type_text(e), x);
+    if (rp_dtype_is_float(e->type) && from != RP_BOOL && from != RP_F32)
+      return TEXT("rounded(%s(%s))", rp_type_text(e), x);
+    return TEXT("%s(%s)", rp_type_text(e), x);
   case RP_OP_NARROW: return narrowing(p, (rp_dtype)e->i, x);
   case RP_OP_BITS:
     return TEXT(from == RP_I64   ? "to_float(u32(%s))"

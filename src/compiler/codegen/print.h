@@ -3,7 +3,7 @@
 // The text is the part that CUDA C and GLSL share, and a dialect is just a prelude that defines:
 //   types      u32, i64, u64, and Words with the u32 members x, y, z and w
 //   numbers    bits, to_float, to_double, to_i64, to_u64, f16_low, f16_high, pack_f16, the same for
-//              bf16, round_f16, round_f32, least, most, magnitude, times, floor_div, floor_mod,
+//              bf16, round_f16, rounded, least, most, magnitude, times, floor_div, floor_mod,
 //              shift_left, shift_right, C's math functions, and fast_ forms of div, exp, expm1,
 //              erf, sqrt and tanh
 //   memory     load_N, early_N and store_N for N of 1, 2, 4, 8 and 16 bytes, on the arguments aK

@@ -17,7 +17,7 @@ DEVICE u64 bits(double x) { return __double_as_longlong(x); }
 DEVICE float to_float(u32 x) { return __uint_as_float(x); }
 DEVICE double to_double(u64 x) { return __longlong_as_double(x); }
 DEVICE float round_f16(float x) { return f16_low(pack_f16(x, x)); }
-DEVICE float round_f32(double x) { return float(x); }
+template <class T> DEVICE T rounded(T x) { return x; }
 DEVICE float bf16_low(u32 word) { return to_float(word << 16); }
 DEVICE float bf16_high(u32 word) { return to_float(word & 0xffff0000u); }
 

@@ -121,7 +121,10 @@ u32 pack_f16(float low, float high) { return to_f16(low) | to_f16(high) << 16; }
 // A driver may drop a conversion that the next undoes, so a zero that it cannot know lies between.
 #define UNSEEN(word) ((word) ^ (gl_NumWorkGroups.z - 1u))
 float round_f16(float x) { return f16_low(UNSEEN(pack_f16(x, x))); }
-#define round_f32(x) to_float(UNSEEN(bits(float(x))))
+float rounded(float x) { return to_float(UNSEEN(bits(x))); }
+#if HAS_DOUBLE
+double rounded(double x) { return to_double(UNSEEN(bits(x))); }
+#endif
 
 // Memory is read and written at offsets in bytes. The source declares argument aK as the arrays
 // aK_N of N bytes that it needs. Narrow loads take the whole word, and so do narrow stores where

@@ -193,7 +193,7 @@ static void a_replay_must_do_what_a_call_does(void **unused) {
   FAILS(use("test.Sampled", RP_F32, change_the_second_row), RP_ERROR_PLUGIN, "other results");
   FAILS(use("test.Sampled", RP_F32, change_the_count), RP_ERROR_PLUGIN, "other results");
   FAILS(use("test.Keep", RP_F32, refuse_a_capture), RP_ERROR_PLUGIN, "when it is (it gave up)");
-  FAILS(use("test.Keep", RP_F32, synchronise_in_silence), RP_ERROR_PLUGIN, "default stream. Take");
+  FAILS(use("test.Keep", RP_F32, synchronise_in_silence), RP_ERROR_PLUGIN, "ruins its capture");
 }
 
 // A memset, and a graph within the graph that holds a kernel.

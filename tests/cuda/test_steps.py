@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from conftest import emulator_environment
+from onnx import TensorProto
 from onnx.helper import make_node as node
 from small_models import model_of, saved, tensor
 
@@ -240,6 +241,26 @@ def test_a_norm_of_a_state_is_taken_before_the_state_changes(gpu, tmp_path):
     model = write(tmp_path, nodes, inputs, constants, ["y", "next"])
     output, _ = run(gpu, model, "--state", "h=next")
     assert relative_error([output], expected(model, inputs)) < 3e-3
+
+
+@pytest.mark.parametrize("bad", [0, 30, 63])
+def test_a_chain_names_the_cause_of_a_fault_and_not_its_effect(gpu, tmp_path, bad):
+    nodes = [
+        node("Cast", ["x"], ["indices"], to=TensorProto.INT64),
+        node("Gather", ["table", "indices"], ["rows"], name="cause"),
+        node("ReduceSum", ["rows", "last"], ["sums"]),
+        node("ReduceMin", ["sums", "first"], ["least"]),
+        node("Cast", ["least"], ["divisor"], to=TensorProto.INT64),
+        node("Div", ["indices", "divisor"], ["quotients"], name="effect"),
+        node("Cast", ["quotients"], ["y"], to=TensorProto.FLOAT),
+    ]
+    table = np.abs(noise(4, 32)) + 1
+    table[0] = 0  # What a failed index reads.
+    inputs = {"x": np.where(np.arange(64) == bad, 9, 1).astype(np.float32)}
+    model = write(tmp_path, nodes, inputs, {"table": table, "first": np.int64([0])})
+    assert "'cause'" in gpu("run", model, status=1).stderr
+    np.save(tmp_path / "input_0.npy", np.ones(64, np.float32))
+    assert " > " in run(gpu, model)[1][0]
 
 
 def test_staged_weights_can_be_read_in_a_loop(gpu, tmp_path):

@@ -35,6 +35,10 @@ rp_exprs rp_outline_node(rp_graph *g, const rp_node *node, rp_outline *outline) 
     ADD((uint64_t)e->arg_count << 32 | (uint64_t)e->op << 8 | e->type);
     ADD(e->i);
     if (e->op == RP_OP_VAR) ADD(e->hi);
+    if (e->value && e->value->bounds) {
+      ADD(e->lo);
+      ADD(e->hi);
+    }
     for (int i = 0; i < e->arg_count; i++) ADD(place_of(&places, e->args[i]));
     rp_table_put(&places, &e->id, sizeof e->id, (void *)(at + 1));
   }

@@ -27,6 +27,9 @@ DEVICE u32 shared_address(const void *at) { return emu_shared_address(at); }
 
 DEVICE void wait_for_inputs() { emu_grid_wait(); }
 DEVICE void launch_next() {}
+DEVICE void keep_least(u32 *word, u32 x) {
+  if (*word - 1 >= x) *word = x;
+}
 DEVICE void set_conditional(u64 handle, bool value) { emu_set_conditional(handle, value); }
 
 template <int BYTES> DEVICE Words load_in_place(const char *at) {

@@ -40,6 +40,11 @@ DEVICE void launch_next() {
   if (DEPENDENT_LAUNCH) asm volatile("griddepcontrol.launch_dependents;");
 }
 
+// Stores `x` if the word is 0 or larger.
+DEVICE void keep_least(u32 *word, u32 x) {
+  if (atomicCAS(word, 0, x)) atomicMin(word, x);
+}
+
 // Decides a conditional node of the running graph. The driver supplies the function.
 extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(unsigned long long handle,
                                                                       unsigned value);

@@ -102,9 +102,9 @@ DEVICE void store_16(char *base, i64 at, u32 x, u32 y, u32 z, u32 w) {
   *(uint4 *)(base + at) = {x, y, z, w};
 }
 
-// The first step that fails keeps the word.
+// The first site that fails keeps the word, since a later link of a chain may fail because it did.
 DEVICE void fail(u32 *fault, u32 site) {
-  if (*(volatile u32 *)fault == 0) *(volatile u32 *)fault = site;
+  if (*(volatile u32 *)fault - 1 >= site) keep_least(fault, site);
 }
 
 // The first BLOCKS blocks ask for a later step's weights to be brought into the L2 cache.

@@ -39,12 +39,13 @@ def network(case: str) -> Any:
 
 
 def place(case: str, dtype: Any, device: str) -> tuple[Any, list[Any]]:
-    """The network and its inputs on the device. Convolutions get their faster layout."""
-    module = copy.deepcopy(network(case)).to(device, dtype, memory_format=torch.channels_last)
+    """The network and its inputs on the device. Tensor cores get channels last."""
+    images = torch.channels_last if dtype.itemsize == 2 else torch.contiguous_format
+    module = copy.deepcopy(network(case)).to(device, dtype, memory_format=images)
     inputs = []
     for name, array in CASES[case].inputs().items():
         tensor = torch.from_numpy(array).to(device, dtype if array.dtype.kind == "f" else None)
-        layout = torch.channels_last if name == "image" else torch.contiguous_format
+        layout = images if name == "image" else torch.contiguous_format
         inputs.append(tensor.contiguous(memory_format=layout))
     return module, inputs
 

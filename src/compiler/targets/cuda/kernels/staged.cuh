@@ -8,7 +8,8 @@
 // RUNS runs of ALL_BYTES are dealt out to the blocks, BYTES to each.
 template <int RUNS, int BYTES, i64 ALL_BYTES> struct StagedRows {
   static_assert(BYTES % 16 == 0 && ALL_BYTES % 16 == 0, "the copy engine moves 16 bytes at a time");
-  static constexpr int PIECE = 10 << 10, TAIL = 16 << 10;
+  // A smaller matrix leaves more of the bandwidth to a larger one that is fetched meanwhile.
+  static constexpr int PIECE = (RUNS * BYTES > 96 << 10 ? 10 : 6) << 10, TAIL = 16 << 10;
   u32 asked = 0;
   bool awaited = false;
   static DEVICE u64 *barrier(u32 piece) { return (u64 *)shared_memory() + piece % 2; }

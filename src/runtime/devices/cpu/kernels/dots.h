@@ -69,7 +69,7 @@ INLINE void byte_tile(const rp_cpu_block *block, const tile *t, int rows, int ve
     int64_t k = -last;
     do {
       add_quad(sums, a, k < 0 ? k : 0, b, rows, vectors);
-      fetch_ahead(ahead, b, step, rows, vectors);
+      fetch_ahead(ahead, b, step, block->rows == rows, rows, vectors);
       ahead += step;
       b += width;
     } while ((k += 4) < 4);

@@ -51,15 +51,17 @@ INLINE void end_tile(floats sums[MOST_ROWS][MOST_VECTORS], const tile *t, int ro
   EACH_SUM store_vector(to + i * pitch, sums[i][j], j, vectors, last);
 }
 
-INLINE void fetch_ahead(const char *ahead, const float *b, int64_t step, int rows, int vectors) {
-  if (rows > 2) {
+// A tile that is `alone` in its block's height follows its own weights.
+INLINE void fetch_ahead(const char *ahead, const float *b, int64_t step, bool alone, int rows,
+                        int vectors) {
+  if (rows > FEW_ROWS || (rows > 2 && !alone)) {
     __builtin_prefetch(ahead, 0, 2);
     if (vectors > 2) __builtin_prefetch(ahead + LINE, 0, 2);
     if (vectors > 2 && rows <= FEW_ROWS)
       UNROLLED(j, 2) __builtin_prefetch(ahead + (2 + j) * LINE, 0, 2);
   } else if (step) {
     UNROLLED(j, (vectors * WIDTH + 15) / 16)
-    __builtin_prefetch(b + STREAM_AHEAD + j * 16, 0, 3);
+    __builtin_prefetch(b + (rows > 2 ? 4 : 1) * STREAM_AHEAD + j * 16, 0, 3);
   }
 }
 
@@ -78,7 +80,7 @@ INLINE void float_tile(const rp_cpu_block *block, const tile *t, int rows, int v
       floats strip[MOST_VECTORS];
       UNROLLED(j, vectors) strip[j] = load(b + j * WIDTH);
       EACH_SUM sums[i][j] = madd(splat(a[i][k]), strip[j], sums[i][j]);
-      fetch_ahead(ahead, b, step, rows, vectors);
+      fetch_ahead(ahead, b, step, block->rows == rows, rows, vectors);
       ahead += step;
       b += width;
     } while (++k);

@@ -140,7 +140,7 @@ class Bench:
         for specialize in ("eager", "none", "lazy"):
             cache = self.reprise.Cache()
             for state in ("empty", "warm"):
-                context = None  # It would go on compiling.
+                context: Any = None  # It would go on compiling.
                 what = f"under {specialize}, {state} cache"
                 context = self.create(what, model, cache=cache, specialize=specialize)
         self.cache.merge(bytes(cache))

@@ -33,9 +33,10 @@ static size_t run(const rp_model *model, rp_build_options options, const rp_buil
   rp_plan *plan;
   OK(rp_build(model, &options, hooks, scratch_path("built.rpe")));
   OK(rp_engine_open(scratch_path("built.rpe"), &engine));
-  OK(rp_plan_create(
-      engine, &(rp_plan_options){sizeof(rp_plan_options), options.targets->backend, .threads = 1},
-      &plan));
+  OK(rp_plan_create(engine,
+                    &(rp_plan_options){sizeof(rp_plan_options), options.targets->backend,
+                                       .threads = 1, .wait = RP_WAIT_SLEEP},
+                    &plan));
   const rp_program_info *info = rp_plan_program(plan);
   for (size_t i = 0; i < info->input_count; i++)
     OK(rp_plan_upload(plan, i, numbers + 1001 * i, info->tensors[i].bytes));

@@ -26,6 +26,9 @@ MALFORMED = {
     "most bands": single("MelWeightMatrix", MOST, 16, 8000, np.float32(0), np.float32(4000)),
     "most units": single("RNN", (F, [1, 1, 1]), (F, [1, 1, 1]), (F, [1, 1, 1]), hidden_size=MOST),
     "widest gaps": single("Col2Im", (F, [1, 5, 1]), [5], [5], dilations=[2**62 + 1]),
+    "longest strides": single(
+        "MaxUnpool", (F, [1, 1, 3]), (I, [1, 1, 3]), kernel_shape=[2], strides=[MOST]
+    ),
     "least grid": single("AffineGrid", (F, [1, 2, 3]), [1, 1, 2, LEAST], align_corners=1),
 }
 

@@ -206,6 +206,11 @@ void rp_attr_array(rp_call *c, const char *name, int count, int64_t fallback, in
              "its attribute '%s' must have %d integers, not %lld", name, count,
              (long long)list.count);
   for (int i = 0; i < count; i++) to[i] = list.count ? list.items[i] : fallback;
+  enum { LARGEST = 1 << 24 }; // So that no product of one and a size, or another, can overflow.
+  for (int i = 0; i < count; i++)
+    rp_require(c, to[i] == fallback || (to[i] >= -LARGEST && to[i] <= LARGEST),
+               "its attribute '%s' cannot hold %lld, which is past the limit of 2^24", name,
+               (long long)to[i]);
 }
 
 rp_floats rp_attr_floats(rp_call *c, const char *name) {

@@ -2,15 +2,10 @@
 #include "compiler/graph/flow.h"
 #include "compiler/onnx/layers.h"
 
-// So that no product of two of a window's numbers can overflow.
-enum { LARGEST_NUMBER = 1 << 24 };
-
 static void read_numbers(rp_call *c, const char *name, int count, int64_t least, int64_t *to) {
   rp_attr_array(c, name, count, least, to);
   for (int i = 0; i < count; i++)
-    rp_require(c, to[i] >= least && to[i] <= LARGEST_NUMBER,
-               "its attribute '%s' cannot hold %lld%s", name, (long long)to[i],
-               to[i] < least ? "" : ", which is past the limit of 2^24");
+    rp_require(c, to[i] >= least, "its attribute '%s' cannot hold %lld", name, (long long)to[i]);
 }
 
 rp_window rp_window_attributes(rp_call *c, const rp_value *x, const rp_value *weights) {

@@ -122,6 +122,9 @@ def test_tuning_that_ends_badly_leaves_the_old_file_whole(reprise, build_dir, tm
     line = ["tune", saved(layer(), tmp_path), "--backend", "cuda", "-o", folder / "tuning.json"]
     reprise(*line, "--duration=0.01", env=os.environ | gpu)
     before = contents(folder)
+    full = {"env": os.environ | gpu, "preexec_fn": room_for(64)}
+    assert "cannot write" in reprise(*line, "--duration=0.01", status=2, **full).stderr
+    assert contents(folder) == before
     line[1] = saved(endless(), tmp_path, "endless.onnx")
     (tmp_path / "temporary").mkdir()  # The emulator's compiler leaves files there.
     for sent in signal.SIGKILL, signal.SIGINT:

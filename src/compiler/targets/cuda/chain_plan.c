@@ -262,7 +262,7 @@ rp_chain rp_plan_chain(rp_emitter *e, size_t position, bool *taken) {
   rp_chain best = {0};
   if (!(e->target->features & RP_FEATURE_CLUSTERS)) return best;
   size_t length = 0, count = 0;
-  for (plan *p = plans; p < plans + 2; p++) {
+  for (plan *p = plans; p < plans + RP_COUNT(plans); p++) {
     find_links(p, position, taken);
     for (int threads = 256; p->clusters && threads <= 512; threads *= 2) {
       rp_chain chain = weigh(p, threads, &count);

@@ -24,11 +24,6 @@ static rp_node *private_producer(rp_graph *g, const rp_node *reader, rp_expr loa
              : NULL;
 }
 
-static bool locate(rp_graph *g, rp_expr load, rp_expr *with) {
-  return rp_invert(g, load->value, rp_store_of(load->value)->index,
-                   rp_position(g, load->value, load->args), with);
-}
-
 static rp_expr renumber(rp_graph *g, rp_expr e, void *numbers) {
   return e->op == RP_OP_FOLD ? rp_fold_result(g, ((const int *)numbers)[e->i], e->type) : e;
 }
@@ -66,8 +61,7 @@ static bool rows_agree(rp_graph *g, const rp_node *reader, const rp_node *produc
 rp_expr rp_recomputed(rp_graph *g, rp_expr load) {
   const rp_node *map = load->value->node;
   rp_expr with[RP_MAX_VARS];
-  return !map->folds.count && map->stores.count == 1 && rp_is_int(rp_load_gate(g, load), true) &&
-                 locate(g, load, with)
+  return !map->folds.count && map->stores.count == 1 && rp_locate(g, load, with)
              ? take_work(g, NULL, map, with)
              : NULL;
 }
@@ -83,9 +77,7 @@ static int64_t operations_of(rp_graph *g, const rp_node *node) {
 static rp_expr from_output(rp_graph *g, rp_expr e, void *reader) {
   const rp_store *own = e->op == RP_OP_LOAD && !e->value->constant ? rp_store_of(e->value) : NULL;
   rp_expr with[RP_MAX_VARS];
-  if (!own || e->value->port >= 0 || e->type != RP_F32 || !rp_is_int(rp_load_gate(g, e), true) ||
-      !locate(g, e, with))
-    return e;
+  if (!own || e->value->port >= 0 || e->type != RP_F32 || !rp_locate(g, e, with)) return e;
   RP_EACH (store, e->value->node->stores) {
     rp_value *output = store->value;
     if (output->port < 0 || store->expr != rp_unchecked(own->expr) ||
@@ -108,7 +100,7 @@ static void absorb_operand(rp_graph *g, rp_node *node, rp_expr load) {
   rp_exprs loads = producer ? rp_node_loads(g, node) : (rp_exprs){0};
   RP_EACH (other, loads)
     if ((*other)->value == load->value && *other != load) return;
-  if (!producer || !locate(g, load, with) ||
+  if (!producer || !rp_locate(g, load, with) ||
       (producer->folds.count
            ? points > MOST_POINTS || node->folds.count + producer->folds.count > MOST_FOLDS ||
                  !rows_agree(g, node, producer, with)
@@ -176,7 +168,7 @@ static bool absorb_sums(rp_graph *g, rp_node *map, rp_exprs loads, const rp_node
     rp_expr with[RP_MAX_VARS];
     reads += rp_node_points(map, rp_outer_vars(map));
     if (reads > rp_shape_elements(&result->value->shape) || !private_producer(g, map, *load) ||
-        !locate(g, *load, with))
+        !rp_locate(g, *load, with))
       return false;
     for (int i = 0, v = map->outer; i < product->inner; i++, v++)
       with[product->outer + i] =

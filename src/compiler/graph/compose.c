@@ -85,6 +85,19 @@ bool rp_invert(rp_graph *g, const rp_value *value, const rp_expr *index, rp_expr
   return true;
 }
 
+bool rp_locate(rp_graph *g, rp_expr load, rp_expr *with) {
+  return rp_is_int(rp_load_gate(g, load), true) &&
+         rp_invert(g, load->value, rp_store_of(load->value)->index,
+                   rp_position(g, load->value, load->args), with);
+}
+
+size_t rp_node_reads(rp_graph *g, const rp_node *node, const rp_value *value) {
+  rp_exprs loads = rp_node_loads(g, node);
+  size_t count = 0;
+  RP_EACH (load, loads) count += (*load)->value == value;
+  return count;
+}
+
 rp_expr rp_load_beside_as(rp_graph *g, const rp_node *node, rp_dtype type, rp_expr e) {
   rp_shape shape = {0};
   rp_expr index[RP_MAX_RANK], with[RP_MAX_VARS] = {0};

@@ -225,6 +225,11 @@ rp_expr rp_position(rp_graph *g, const rp_value *value, const rp_expr *index);
 // value of each when it visits `position`, and the other RP_MAX_VARS entries to NULL.
 bool rp_invert(rp_graph *g, const rp_value *value, const rp_expr *index, rp_expr position,
                rp_expr *with);
+// Sets `with` to the variables at which the value's node stores what `load` reads. False if that
+// cannot be told, or if the load may fall outside the value.
+bool rp_locate(rp_graph *g, rp_expr load, rp_expr *with);
+// How many distinct loads or fetches of the value the node has.
+size_t rp_node_reads(rp_graph *g, const rp_node *node, const rp_value *value);
 // Drops the stores and nodes that no output needs, and renews `users` and `position`.
 void rp_graph_sweep(rp_graph *g);
 // Throws RP_ERROR_INTERNAL, naming `after`, if an invariant of this header is broken.

@@ -20,10 +20,7 @@ static rp_node *private_producer(rp_expr load, rp_kind kind) {
 // the mapping, and `depth`, if given, replaces the producer's one inner loop.
 static rp_node *seen_from(rp_graph *g, const rp_node *producer, rp_expr load, rp_expr *with,
                           int depth) {
-  if (!rp_is_int(rp_load_gate(g, load), true) ||
-      !rp_invert(g, load->value, producer->stores.items->index,
-                 rp_position(g, load->value, load->args), with))
-    return NULL;
+  if (!rp_locate(g, load, with)) return NULL;
   if (depth >= 0) {
     rp_group inner = rp_group_of(producer, rp_inner_vars(producer), rp_int(g, 0));
     rp_group_split(g, producer, &inner, rp_var(g, depth, inner.size), with);

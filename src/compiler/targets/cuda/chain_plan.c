@@ -165,11 +165,8 @@ static void find_links(plan *p, size_t position, const bool *taken) {
 }
 
 static bool is_loaded(const plan *p, size_t count, const rp_value *near) {
-  for (size_t i = 0; i < count; i++) {
-    rp_exprs loads = rp_node_loads(p->e->graph, p->links.items[i].node);
-    RP_EACH (load, loads)
-      if ((*load)->value == near) return true;
-  }
+  for (size_t i = 0; i < count; i++)
+    if (rp_node_reads(p->e->graph, p->links.items[i].node, near)) return true;
   return false;
 }
 

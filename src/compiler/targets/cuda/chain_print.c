@@ -55,13 +55,10 @@ static void prefetch_inputs(rp_printer *p, const rp_chain *chain) {
 
 static void print_link(rp_printer *p, const rp_chain *chain, const rp_loops *l, rp_expr block,
                        rp_expr thread) {
-  rp_exprs loads = rp_node_loads(p->graph, l->node);
   rp_open(p, "%s", "");
-  for (size_t i = 0; i < chain->held.count; i++) {
-    bool wanted = false;
-    RP_EACH (load, loads) wanted |= (*load)->value == chain->held.items[i].near;
-    if (wanted && chain->held.items[i].index) rp_line(p, "s%zu.await();", i);
-  }
+  for (size_t i = 0; i < chain->held.count; i++)
+    if (chain->held.items[i].index && rp_node_reads(p->graph, l->node, chain->held.items[i].near))
+      rp_line(p, "s%zu.await();", i);
   rp_print_loops_work(p, l, block, thread, 32);
   rp_close(p, "");
 }

@@ -12,20 +12,13 @@ enum { MOST_REDONE = 1 << 22 };
 static rp_node *source_of(rp_graph *g, rp_expr load, rp_expr *with) {
   if (load->op != RP_OP_LOAD || load->value->constant || load->value->port >= 0) return NULL;
   rp_node *node = load->value->node;
-  return node && node->stores.count == 1 && rp_is_int(rp_load_gate(g, load), true) &&
-                 rp_invert(g, load->value, node->stores.items->index,
-                           rp_position(g, load->value, load->args), with)
-             ? node
-             : NULL;
+  return node && node->stores.count == 1 && rp_locate(g, load, with) ? node : NULL;
 }
 
 // Whether the reader alone needs the source, and may do its work.
 static bool can_take(rp_graph *g, const rp_node *reader, const rp_node *source) {
   const rp_value *value = source->stores.items->value;
-  rp_exprs loads = rp_node_loads(g, reader);
-  size_t reads = 0;
-  RP_EACH (load, loads) reads += (*load)->value == value;
-  return value->users.count == 1 && reads == 1 &&
+  return value->users.count == 1 && rp_node_reads(g, reader, value) == 1 &&
          rp_loads_can_wait(g, rp_node_loads(g, source), source, reader);
 }
 

@@ -43,6 +43,22 @@ static cli_exit compare(const rp_tensor *got, const rp_tensor *expected, const d
                   cli_element(expected, first));
 }
 
+static cli_exit compare_sequence(const cli_session *session, const char *path, const char *sequence,
+                                 size_t *next, const demands *demands) {
+  const rp_model *model = session->model;
+  rp_tensor *expected;
+  size_t count, given = 0;
+  CLI_CALL(rp_sequence_load(path, &expected, &count));
+  while (rp_model_sequence_of(model, rp_model_output(model, *next + given)) == sequence) given++;
+  cli_exit result = given == count
+                        ? CLI_DONE
+                        : cli_fail("output '%s' differs from '%s' in its length", sequence, path);
+  for (size_t k = 0; !result && k < count; k++)
+    result = compare(&session->outputs[(*next)++], &expected[k], demands);
+  rp_tensor_destroy(expected);
+  return result;
+}
+
 // Compares the outputs from `*next` with a file. That of a sequence holds all of its tensors.
 static cli_exit compare_file(const cli_session *session, const char *path, size_t *next,
                              const demands *demands) {
@@ -52,18 +68,12 @@ static cli_exit compare_file(const cli_session *session, const char *path, size_
   const char *sequence = cli_has_extension(path, ".pb")
                              ? rp_model_sequence_of(model, rp_model_output(model, *next))
                              : NULL;
-  for (size_t k = 0;; k++) {
-    rp_tensor expected = {0};
-    CLI_TRY(sequence ? cli_sequence_read(path, k, &expected) : cli_tensor_read(path, &expected));
-    bool given =
-        !sequence || rp_model_sequence_of(model, rp_model_output(model, *next)) == sequence;
-    if (!given && !expected.data) return CLI_DONE;
-    cli_exit result = given && expected.data
-                          ? compare(&session->outputs[(*next)++], &expected, demands)
-                          : cli_fail("output '%s' differs from '%s' in its length", sequence, path);
-    cli_tensor_release(&expected);
-    if (result || !sequence) return result;
-  }
+  if (sequence) return compare_sequence(session, path, sequence, next, demands);
+  rp_tensor expected = {0};
+  CLI_TRY(cli_tensor_read(path, &expected));
+  cli_exit result = compare(&session->outputs[(*next)++], &expected, demands);
+  cli_tensor_release(&expected);
+  return result;
 }
 
 static cli_exit compare_outputs(const cli_session *session, const char *folder,

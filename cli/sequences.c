@@ -3,12 +3,6 @@
 
 #include "session.h"
 
-cli_exit cli_sequence_read(const char *path, size_t index, rp_tensor *tensor) {
-  rp_tensor *loaded;
-  CLI_CALL(rp_sequence_load(path, index, &loaded));
-  return loaded ? cli_tensor_take(loaded, tensor) : CLI_DONE;
-}
-
 static void append(cli_session *list, rp_tensor tensor) {
   rp_tensor *longer = cli_zeroed(list->input_count + 1, sizeof *longer);
   for (size_t i = 0; i < list->input_count; i++) longer[i] = list->inputs[i];
@@ -22,12 +16,16 @@ static cli_exit read_members(const char *path, const rp_tensor *declared, cli_se
     return cli_refuse("input '%s' is a sequence, whose length must be known: give it as a .pb "
                       "file that holds a SequenceProto",
                       declared->name);
-  for (size_t k = 0;; k++) {
-    rp_tensor member = {.name = declared->name};
-    CLI_TRY(cli_sequence_read(path, k, &member));
-    if (!member.data) return CLI_DONE;
-    append(list, member);
+  rp_tensor *members;
+  size_t count;
+  CLI_CALL(rp_sequence_load(path, &members, &count));
+  cli_exit result = CLI_DONE;
+  for (size_t k = 0; !result && k < count; k++) {
+    append(list, *declared);
+    result = cli_tensor_copy(&members[k], &list->inputs[list->input_count - 1]);
   }
+  rp_tensor_destroy(members);
+  return result;
 }
 
 static cli_exit spread(cli_session *session, cli_session *list) {

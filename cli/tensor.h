@@ -40,10 +40,8 @@ void cli_tensor_print(const rp_tensor *tensor);
 
 // Reads a .npy or .pb file, as it is.
 cli_exit cli_tensor_read(const char *path, rp_tensor *tensor);
-// Copies all but the name of what rp_tensor_load gave, and destroys that.
-cli_exit cli_tensor_take(rp_tensor *loaded, rp_tensor *tensor);
-// One tensor of a sequence in a .pb file. Past the last, `tensor` is left as it is.
-cli_exit cli_sequence_read(const char *path, size_t index, rp_tensor *tensor);
+// Copies all but the name.
+cli_exit cli_tensor_copy(const rp_tensor *from, rp_tensor *tensor);
 // Reads any kind of input file as the type and shape `declared`, or says why it does not fit.
 cli_exit cli_input_read(const char *path, const rp_tensor *declared, const cli_options *options,
                         rp_tensor *tensor);

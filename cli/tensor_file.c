@@ -6,21 +6,22 @@
 
 #define RAW ".raw .bin .dat"
 
-cli_exit cli_tensor_take(rp_tensor *loaded, rp_tensor *tensor) {
+cli_exit cli_tensor_copy(const rp_tensor *from, rp_tensor *tensor) {
   const char *name = tensor->name;
-  *tensor = *loaded;
+  *tensor = *from;
   tensor->name = name;
   tensor->data = NULL;
   cli_exit result = cli_tensor_allocate(tensor);
-  if (!result && loaded->data) memcpy((void *)tensor->data, loaded->data, cli_tensor_bytes(tensor));
-  rp_tensor_destroy(loaded);
+  if (!result && from->data) memcpy((void *)tensor->data, from->data, cli_tensor_bytes(tensor));
   return result;
 }
 
 static cli_exit read_proto(const char *path, rp_tensor *tensor) {
   rp_tensor *loaded;
   CLI_CALL(rp_tensor_load(path, &loaded));
-  return cli_tensor_take(loaded, tensor);
+  cli_exit result = cli_tensor_copy(loaded, tensor);
+  rp_tensor_destroy(loaded);
+  return result;
 }
 
 // Puts the file's name before the message of a failure that lacks it.

@@ -10,9 +10,9 @@ extern "C" {
 
 typedef struct rp_model rp_model;
 
-// Maps the file and its external data. They may be removed or replaced by renaming, but once one is
-// overwritten in place, compiling the model gives RP_ERROR_IO. A model is immutable, and any thread
-// may use it.
+// Copies the file and its external data, so that nothing done to them afterwards touches the model:
+// up to 1 GiB into memory, and the rest into nameless files in TMPDIR. A model is immutable, and
+// any thread may use it.
 RP_API rp_status rp_model_load(const char *path, rp_model **model);
 RP_API void rp_model_destroy(rp_model *model);
 
@@ -37,8 +37,8 @@ RP_API const char *rp_model_sequence_of(const rp_model *model, const rp_tensor *
 // A file that holds one TensorProto, as the inputs and outputs of ONNX test data do. The result
 // owns its name and data until rp_tensor_destroy.
 RP_API rp_status rp_tensor_load(const char *path, rp_tensor **tensor);
-// The same for one tensor of a file that holds a SequenceProto. Past the last, it gives NULL.
-RP_API rp_status rp_sequence_load(const char *path, size_t index, rp_tensor **tensor);
+// The same for a file that holds a SequenceProto. One rp_tensor_destroy releases the whole array.
+RP_API rp_status rp_sequence_load(const char *path, rp_tensor **tensors, size_t *count);
 RP_API void rp_tensor_destroy(rp_tensor *tensor);
 RP_API rp_status rp_tensor_save(const rp_tensor *tensor, const char *path);
 

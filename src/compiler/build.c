@@ -21,8 +21,6 @@ static const rp_code_generator *generator_for(rp_arena *arena, const rp_target *
 #endif
 }
 
-static void release_pages(const void *model) { rp_model_release_pages(model); }
-
 static rp_profile profile_of(rp_arena *arena, const rp_build_job *job) {
   const rp_build_options *o = job->options;
   return o->profile_count ? rp_profile_usual(arena, &o->profiles[job->profile]) : (rp_profile){0};
@@ -37,8 +35,6 @@ static rp_emitter *draft(rp_graph *g, const rp_build_job *job, const rp_code_gen
                     .target = job->target,
                     .options = job->options,
                     .hooks = job->hooks,
-                    .weight_packed = job->lower ? NULL : release_pages,
-                    .weight_user = job->model,
                     .profile = job->profile};
   rp_states *states = rp_states_declare(arena, job->model, job->options, &profile);
   if (job->states) *job->states = states;
@@ -125,7 +121,6 @@ static void write_engine(void *context) {
     rp_throw_if(arena, rp_model_store(model, b->engine));
     rp_throw_if(arena, rp_writer_add_source(b->engine, RP_OPTIONS_SOURCE, kept.chars, kept.length));
   }
-  rp_model_require_unchanged(arena, model);
   rp_throw_if(arena, b->companion ? rp_writer_commit_both(b->engine, b->companion)
                                   : rp_writer_commit(b->engine));
 }

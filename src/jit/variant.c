@@ -35,7 +35,6 @@ static void hold_weights(making *m, rp_weight_source source) {
   v->holds = allocated(m, calloc(source.count + 1, sizeof *v->holds));
   v->entry.program.weight_count = (uint32_t)source.count;
   rp_shared_hold(m->maker->shared, &m->arena, &source, v->holds);
-  if (!source.entry) rp_model_require_unchanged(&m->arena, m->maker->shared->model);
 }
 
 // Moves the program out of the arena.

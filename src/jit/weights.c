@@ -230,7 +230,6 @@ static void pack_missing(void *context) {
   if (r->shared->first) return;
   r->shared->first = r->own.slab;
   r->own.slab = NULL;
-  rp_model_release_pages(r->shared->model);
 }
 
 void rp_shared_hold(rp_shared *s, rp_arena *arena, const rp_weight_source *source, rp_hold *holds) {

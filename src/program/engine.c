@@ -221,7 +221,7 @@ static rp_status add_bytes(rp_engine *e, const char *name, const void *data, siz
 static rp_status add_file(rp_engine *e, const char *path, bool companion) {
   mapping *m = calloc(1, sizeof *m);
   if (!m) return rp_fail(RP_ERROR_MEMORY, "out of memory to open %s", path);
-  rp_status status = rp_read_file(path, RP_MAGIC, &m->data, &m->bytes);
+  rp_status status = rp_read_file(path, (rp_reading){.magic = RP_MAGIC}, &m->data, &m->bytes);
   if (status == RP_OK) status = add_bytes(e, path, m->data, m->bytes, companion);
   if (status == RP_OK) {
     m->next = e->mappings;

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -25,6 +26,11 @@ static rp_status cannot(const char *verb, const source *s) {
                  s->path);
 }
 
+static rp_status changed(const source *s) {
+  return rp_fail(RP_ERROR_IO, "%s changed while it was being read: try again once it is written",
+                 s->path);
+}
+
 // Close it whatever the result.
 static rp_status open_source(const char *path, source *s) {
   *s = (source){path, .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
@@ -33,69 +39,81 @@ static rp_status open_source(const char *path, source *s) {
   return S_ISREG(s->about.st_mode) ? RP_OK : rp_fail(RP_ERROR_IO, "%s is not a regular file", path);
 }
 
-static rp_status close_source(const source *s, rp_status status) {
-  if (s->descriptor >= 0) close(s->descriptor);
-  return status;
-}
-
-static rp_status map_source(const source *s, const void **data, size_t *bytes) {
-  size_t size = (size_t)s->about.st_size;
-  void *mapping = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, s->descriptor, 0) : NULL;
-  if (mapping == MAP_FAILED) return cannot("map", s);
-  *data = mapping;
-  *bytes = size;
-  return RP_OK;
-}
-
-static rp_status read_start(const source *s, char *to, size_t bytes) {
+static rp_status read_part(const source *s, size_t at, char *to, size_t bytes) {
   for (size_t done = 0; done < bytes;) {
-    ssize_t count = TEMP_FAILURE_RETRY(pread(s->descriptor, to + done, bytes - done, (off_t)done));
+    ssize_t count =
+        TEMP_FAILURE_RETRY(pread(s->descriptor, to + done, bytes - done, (off_t)(at + done)));
     if (count < 0) return cannot("read", s);
-    if (!count) return rp_fail(RP_ERROR_IO, "%s was cut short while it was being read", s->path);
+    if (!count) return changed(s);
     done += (size_t)count;
   }
   return RP_OK;
 }
 
-static rp_status copy_source(const source *s, const char *magic, const void **data, size_t *bytes) {
-  char start[256];
-  size_t size = (size_t)s->about.st_size;
-  if (size > sizeof start) {
-    RP_TRY(read_start(s, start, sizeof start));
-    if (memcmp(start, magic, strlen(magic)) != 0) size = sizeof start;
-  }
-  void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) return cannot("read", s);
-  madvise(pages, size, MADV_HUGEPAGE);
-  rp_status status = read_start(s, pages, size);
-  if (status == RP_OK)
-    *data = pages, *bytes = size;
-  else
-    munmap(pages, size);
+// Of the file with this descriptor, or of no file and writable if that is -1.
+static rp_status map_pages(const source *s, int descriptor, size_t bytes, void **pages) {
+  void *mapping =
+      descriptor < 0 ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                     : mmap(NULL, bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (mapping == MAP_FAILED) return cannot("read", s);
+  *pages = mapping;
+  return RP_OK;
+}
+
+static rp_status copy_to_memory(const source *s, size_t bytes, void **pages) {
+  RP_TRY(map_pages(s, -1, bytes, pages));
+  madvise(*pages, bytes, MADV_HUGEPAGE);
+  return read_part(s, 0, *pages, bytes);
+}
+
+static rp_status copy_to_scratch(const source *s, size_t bytes, void **pages) {
+  rp_scratch copy;
+  RP_TRY(rp_scratch_open(&copy));
+  ssize_t count = 1;
+  for (off_t at = 0; count > 0 && (size_t)at < bytes;)
+    count = TEMP_FAILURE_RETRY(sendfile(copy.descriptor, s->descriptor, &at, bytes - (size_t)at));
+  rp_status status =
+      count > 0 ? map_pages(s, copy.descriptor, bytes, pages)
+      : !count  ? changed(s)
+                : rp_fail(RP_ERROR_IO,
+                          "cannot make a temporary copy of %s: %m. Set TMPDIR to a folder with room",
+                          s->path);
+  rp_scratch_close(&copy);
   return status;
 }
 
-rp_status rp_read_file(const char *path, const char *magic, const void **data, size_t *bytes) {
-  source s;
-  rp_status status = open_source(path, &s);
-  if (status != RP_OK) return close_source(&s, status);
-  bool named = s.about.st_nlink; // Nobody can overwrite a scratch file.
-  return close_source(&s, named && s.about.st_size ? copy_source(&s, magic, data, bytes)
-                                                   : map_source(&s, data, bytes));
-}
-
-rp_status rp_map_file(const char *path, const void **data, struct stat *about) {
-  source s;
-  rp_status status = open_source(path, &s);
-  *about = s.about;
-  return close_source(&s, status == RP_OK ? map_source(&s, data, &(size_t){0}) : status);
-}
-
-bool rp_file_was_overwritten(const char *path, const struct stat *then) {
+static rp_status copy_source(const source *s, const rp_reading *how, size_t *bytes, void **pages) {
+  char start[256];
+  if (!(*bytes = (size_t)s->about.st_size)) return RP_OK;
+  // Nobody can overwrite a scratch file.
+  if (!s->about.st_nlink) return map_pages(s, s->descriptor, *bytes, pages);
+  if (*bytes > sizeof start) {
+    RP_TRY(read_part(s, 0, start, sizeof start));
+    bool ours = how->magic && !memcmp(start, how->magic, strlen(how->magic));
+    if (how->magic && !ours && (!how->magic_is_optional || rp_foreign_kind(start, sizeof start)))
+      *bytes = sizeof start;
+  }
+  bool spills = how->memory && *bytes > how->memory;
+  RP_TRY((spills ? copy_to_scratch : copy_to_memory)(s, *bytes, pages));
   struct stat now;
-  return !stat(path, &now) && now.st_dev == then->st_dev && now.st_ino == then->st_ino &&
-         (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
-          now.st_mtim.tv_nsec != then->st_mtim.tv_nsec);
+  if (fstat(s->descriptor, &now)) return cannot("read", s);
+  bool same = now.st_size == s->about.st_size && now.st_mtim.tv_sec == s->about.st_mtim.tv_sec &&
+              now.st_mtim.tv_nsec == s->about.st_mtim.tv_nsec;
+  return same ? RP_OK : changed(s);
+}
+
+rp_status rp_read_file(const char *path, rp_reading how, const void **data, size_t *bytes) {
+  source s;
+  void *pages = NULL;
+  size_t size = 0;
+  rp_status status = open_source(path, &s);
+  if (status == RP_OK) status = copy_source(&s, &how, &size, &pages);
+  if (s.descriptor >= 0) close(s.descriptor);
+  if (status == RP_OK)
+    *data = pages, *bytes = size;
+  else
+    rp_unmap_file(pages, size);
+  return status;
 }
 
 void rp_unmap_file(const void *data, size_t bytes) {

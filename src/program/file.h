@@ -1,23 +1,24 @@
-// Files as the runtime needs them: read or mapped whole, and replaced whole or not at all.
+// Files as the runtime needs them: read whole, and replaced whole or not at all.
 #ifndef RP_PROGRAM_FILE_H
 #define RP_PROGRAM_FILE_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/stat.h>
 
 #include "reprise/status.h"
 
-// The file's bytes, in pages that stay as they are whatever happens to the file. Of one that does
-// not start with `magic`, only enough to say what it is. An empty file gives NULL.
-rp_status rp_read_file(const char *path, const char *magic, const void **data, size_t *bytes);
-// Costs no memory, but the pages follow the file: ask rp_file_was_overwritten before reading them,
-// and again before trusting what was read.
-rp_status rp_map_file(const char *path, const void **data, struct stat *about);
-// Not if it was removed, or replaced by renaming: a mapping outlives the name.
-bool rp_file_was_overwritten(const char *path, const struct stat *then);
-// Releases the result of either.
+typedef struct rp_reading {
+  // Of a file that does not start with this, only enough is read to say what it is.
+  const char *magic;
+  bool magic_is_optional; // Then that holds only for a file that rp_foreign_kind knows.
+  // If set, a larger file is copied to a scratch file, whose pages the system can take back.
+  size_t memory;
+} rp_reading;
+
+// The file's bytes, in pages that stay as they are whatever happens to the file. It is never
+// mapped, since cutting it short would then end the process. An empty file gives NULL.
+rp_status rp_read_file(const char *path, rp_reading how, const void **data, size_t *bytes);
 void rp_unmap_file(const void *data, size_t bytes);
 
 // What a file is, and what to do about it, if it is a known kind that is no model and no engine.

@@ -1,6 +1,9 @@
 // Building, saving, loading and reporting, with each allocation and each call to the disk failed.
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/status.h"
 #include "compiler/targets/cache.h"
@@ -111,6 +114,48 @@ static rp_status save_and_load_a_cache(void) {
   return status;
 }
 
+static rp_status read_through_a_scratch_file(void) {
+  const rp_source *source = rp_engine_source(small_engine(), 0);
+  const void *data;
+  size_t bytes;
+  RP_TRY(rp_read_file(model_path, (rp_reading){.memory = 1}, &data, &bytes));
+  assert_int_equal(bytes, source->bytes);
+  assert_memory_equal(data, source->data, bytes);
+  rp_unmap_file(data, bytes);
+  return RP_OK;
+}
+
+enum { VICTIM_BYTES = 1 << 16 };
+static int victim, reads_left;
+static off_t victim_bytes; // Afterwards.
+
+static void overwrite_victim(void) {
+  if (--reads_left) return;
+  assert_int_equal(ftruncate(victim, 0) | ftruncate(victim, victim_bytes), 0);
+}
+
+static void a_file_that_changes_while_it_is_read_is_refused(void **unused) {
+  (void)unused;
+  victim = creat(scratch_path("victim"), 0600);
+  injection_notes.before_reading = overwrite_victim;
+  for (int read = 1; read <= 2; read++)
+    for (victim_bytes = 0; victim_bytes <= VICTIM_BYTES; victim_bytes += VICTIM_BYTES / 2)
+      for (int way = 0; way < 3; way++) {
+        const char *path = scratch_path("victim");
+        assert_int_equal(
+            ftruncate(victim, VICTIM_BYTES) | futimens(victim, (struct timespec[2]){0}), 0);
+        reads_left = read;
+        rp_status status = way == 0   ? rp_model_load(path, &(rp_model *){0})
+                           : way == 1 ? rp_tensor_load(path, &(rp_tensor *){0})
+                                      : rp_read_file(path, (rp_reading){.memory = 1},
+                                                     &(const void *){0}, &(size_t){0});
+        assert_int_equal(status, RP_ERROR_IO);
+        assert_non_null(strstr(rp_error_message(), "victim changed while it was being read"));
+      }
+  injection_notes.before_reading = NULL;
+  close(victim);
+}
+
 static rp_status report(void) {
   char *text = NULL;
   RP_TRY(rp_engine_report(small_engine(), 0, &text));
@@ -143,6 +188,8 @@ int main(int argc, char **argv) {
       JOB(save_and_load_a_tensor),
       JOB(save_and_load_a_cache),
       JOB(report),
+      JOB(read_through_a_scratch_file),
+      cmocka_unit_test(a_file_that_changes_while_it_is_read_is_refused),
   };
   return cmocka_run_group_tests(tests, set_up, NULL);
 }

@@ -1,5 +1,7 @@
 """A file that is overwritten in place, as `cp` and exporters do, changes no result."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -43,23 +45,19 @@ def test_an_engine_in_use_keeps_its_weights(tmp_path, emptied):
 
 @pytest.mark.parametrize("emptied", [False, True])
 @pytest.mark.parametrize("name", ["model.onnx", "weights"])
-def test_a_model_whose_file_was_overwritten_is_not_compiled(tmp_path, name, emptied):
+def test_a_model_keeps_its_weights(tmp_path, name, emptied):
     old, new = (export(tmp_path / str(k), k, "rows", name == "weights") for k in (1, 2))
     model = rp.Model(old)
-    used, unused = (rp.Context(model, backend="cpu", specialize="eager") for _ in range(2))
-    first = used(ones(1))["y"]
     old.with_name(name).write_bytes(b"" if emptied else new.with_name(name).read_bytes())
-    assert_array_equal(used(ones(1))["y"], first)
-    for compile_it in (
-        lambda: rp.build(model, shapes={"x": (2, WIDTH)}, backend="cpu"),
-        lambda: unused(ones(2)),
-    ):
-        with pytest.raises(rp.Error, match=f"{name}' was overwritten"):
-            compile_it()
+    for source in (model, rp.build(model, shapes={"x": (2, WIDTH)}, backend="cpu")):
+        assert_array_equal(rp.Context(source, backend="cpu")(ones(2))["y"][1], np.arange(WIDTH))
 
 
-def test_a_model_whose_file_was_replaced_by_renaming_stays_as_it_was(tmp_path):
-    old, new = (export(tmp_path / str(k), k) for k in (1, 2))
-    model = rp.Model(old)
-    new.rename(old)
+def test_data_past_a_gibibyte_is_kept_in_a_scratch_file(tmp_path, reprise):
+    path = export(tmp_path / "large", 1, external=True)
+    os.truncate(path.with_name("weights"), 2**30)
+    done = reprise("check", path, status=2, env=os.environ | {"TMPDIR": str(tmp_path / "missing")})
+    assert "Set TMPDIR" in done.stdout + done.stderr
+    model = rp.Model(path)
+    os.truncate(path.with_name("weights"), 0)
     assert_array_equal(rp.Context(model, backend="cpu")(ones(1))["y"][0], np.arange(WIDTH))

@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "compiler/builder/encode.h"
 #include "compiler/onnx/lower.h"
@@ -190,28 +189,17 @@ static void add_output(void *context) {
   RP_PUSH(&b->arena, b->graph.outputs, port);
 }
 
-static void unmap(void *bytes) {
-  munmap((void *)((rp_bytes *)bytes)->data, ((rp_bytes *)bytes)->size);
-}
-
 static void read_back(void *context) {
   const request *r = context;
   const rp_builder *b = r->builder;
   rp_model *model = r->result;
   rp_arena *arena = model->external.arena = model->functions.arena = &model->arena;
   model->path = "the built model";
-  rp_bytes *file = RP_NEW(arena, rp_bytes, 1);
-  RP_EACH (part, b->joined) rp_model_require_unchanged(arena, part->model);
-  file->size = rp_encode_model(arena, &b->graph, b->opset, b->joined, NULL);
-  // Shared, so that its pages keep their contents when a build gives them back.
-  uint8_t *to = mmap(NULL, file->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (to == MAP_FAILED) rp_throw(arena, RP_ERROR_MEMORY, "out of memory for the built model");
-  file->data = to;
-  rp_arena_defer(arena, unmap, file);
+  size_t size = rp_encode_model(arena, &b->graph, b->opset, b->joined, NULL);
+  uint8_t *to = rp_arena_alloc(arena, size, 1);
   rp_encode_model(arena, &b->graph, b->opset, b->joined, to);
-  RP_EACH (part, b->joined) rp_model_require_unchanged(arena, part->model);
-  RP_PUSH(arena, model->files, (rp_onnx_file){NULL, *file});
-  rp_read_model(model, *file);
+  RP_PUSH(arena, model->files, (rp_onnx_file){NULL, {to, size}});
+  rp_read_model(model, model->files.items->bytes);
 }
 
 rp_status rp_builder_finish(rp_builder *b, rp_model **model) {

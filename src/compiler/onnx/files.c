@@ -1,34 +1,38 @@
-// The files behind a model: mapping them, and confining external data.
+// The files behind a model: reading them, and confining external data.
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/onnx/lower.h"
 #include "compiler/onnx/proto.h"
 #include "program/engine.h"
 #include "program/file.h"
 
-typedef struct rp_mapping {
-  const struct rp_mapping *next;
-  const char *path;
-  const void *data;
-  struct stat about;
-} rp_mapping;
+// Of a model's files, this much is kept in memory, and the rest in scratch files.
+enum { MOST_IN_MEMORY = 1 << 30 };
 
-static void unmap(void *resource) {
-  const rp_mapping *mapping = resource;
-  rp_unmap_file(mapping->data, (size_t)mapping->about.st_size);
+static void release(void *bytes) {
+  rp_unmap_file(((rp_bytes *)bytes)->data, ((rp_bytes *)bytes)->size);
 }
 
-static rp_bytes map(rp_arena *arena, const char *path, rp_mapping *mapping) {
-  rp_throw_if(arena, rp_map_file(path, &mapping->data, &mapping->about));
-  rp_arena_defer(arena, unmap, mapping);
-  return (rp_bytes){mapping->data ? mapping->data : "", (size_t)mapping->about.st_size};
+static rp_bytes read_whole(rp_arena *arena, const char *path, rp_reading how) {
+  rp_bytes *file = RP_NEW(arena, rp_bytes, 1);
+  const void *data;
+  rp_throw_if(arena, rp_read_file(path, how, &data, &file->size));
+  file->data = data;
+  rp_arena_defer(arena, release, file);
+  return data ? *file : (rp_bytes){(const void *)"", 0};
 }
 
 rp_bytes rp_file_bytes(rp_arena *arena, const char *path) {
-  return map(arena, path, RP_NEW(arena, rp_mapping, 1));
+  return read_whole(arena, path, (rp_reading){0});
+}
+
+rp_bytes rp_file_of_model(rp_model *model, const char *path) {
+  int64_t room = MOST_IN_MEMORY;
+  RP_EACH (file, model->files) room -= (int64_t)file->bytes.size;
+  const char *magic = model->files.count ? NULL : RP_MODEL_START;
+  return read_whole(&model->arena, path, (rp_reading){magic, true, (size_t)rp_max(room, 1)});
 }
 
 static const char *folder_of(rp_arena *arena, const char *path) {
@@ -39,25 +43,6 @@ static const char *resolved(rp_arena *arena, const char *path) {
   char real[PATH_MAX];
   if (!realpath(path, real)) rp_throw(arena, RP_ERROR_IO, "cannot open %s: %m", path);
   return rp_arena_format(arena, "%s", real);
-}
-
-rp_bytes rp_file_of_model(rp_model *model, const char *path) {
-  rp_arena *arena = &model->arena;
-  rp_mapping *mapping = RP_NEW(arena, rp_mapping, 1);
-  rp_bytes bytes = map(arena, path, mapping);
-  if (!mapping->about.st_nlink) return bytes;
-  mapping->path = resolved(arena, path);
-  mapping->next = model->mappings;
-  model->mappings = mapping;
-  return bytes;
-}
-
-void rp_model_require_unchanged(rp_arena *arena, const rp_model *model) {
-  for (const rp_mapping *m = model->mappings; m; m = m->next)
-    if (rp_file_was_overwritten(m->path, &m->about))
-      rp_throw(arena, RP_ERROR_IO,
-               "'%s' was overwritten after the model was loaded from it: load the model again",
-               m->path);
 }
 
 static bool is_under(const char *path, const char *folder) {
@@ -82,7 +67,7 @@ rp_bytes rp_file_stored(rp_model *model, const char *name) {
   return (rp_bytes){source->data, source->bytes};
 }
 
-static rp_bytes map_external(rp_model *model, const char *location) {
+static rp_bytes read_external(rp_model *model, const char *location) {
   rp_arena *arena = &model->arena;
   const char *folder = folder_of(arena, model->path);
   const char *real = resolved(arena, rp_arena_format(arena, "%s/%s", folder, location));
@@ -98,7 +83,7 @@ rp_bytes rp_file_external(rp_model *model, const char *location) {
   if (known) return *known;
   rp_arena *arena = &model->arena;
   if (climbs(arena, location)) outside(arena, location);
-  rp_bytes bytes = model->engine ? rp_file_stored(model, location) : map_external(model, location);
+  rp_bytes bytes = model->engine ? rp_file_stored(model, location) : read_external(model, location);
   rp_name(&model->external, location, rp_arena_copy(arena, &bytes, 1, sizeof bytes));
   RP_PUSH(arena, model->files, (rp_onnx_file){location, bytes});
   return bytes;

@@ -207,7 +207,6 @@ void rp_enter_model(rp_scope *scope, const rp_model *model, const rp_build_optio
                     const rp_port_hooks *hooks, rp_graph *g) {
   rp_arena *arena = g->arena;
   const rp_onnx_graph *graph = &model->graph;
-  rp_model_require_unchanged(arena, model);
   rp_require_operators(arena, model);
   rp_require_inputs(arena, model);
   RP_EACH (port, graph->outputs) require_supported(arena, port, "output");

@@ -18,12 +18,7 @@ void rp_model_lower_with(const rp_model *model, const rp_build_options *options,
                          const rp_port_hooks *hooks, rp_graph *g);
 // Throws if an input is one that no caller could give, as a string or a sequence is.
 void rp_require_inputs(rp_arena *arena, const rp_model *model);
-// Throws if a file of the model was overwritten in place, so that its weights are no longer the
-// model's. Call it before reading them, and again before keeping what was made of them.
-void rp_model_require_unchanged(rp_arena *arena, const rp_model *model);
 // Stores the model's file and its external data in the engine.
 rp_status rp_model_store(const rp_model *model, rp_writer *writer);
-// Gives back the pages of the model's mappings. They are read again from the file when touched.
-void rp_model_release_pages(const rp_model *model);
 
 #endif

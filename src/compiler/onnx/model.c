@@ -1,6 +1,5 @@
 // The public face of a model, and its place in an engine.
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "compiler/onnx/lower.h"
 #include "compiler/onnx/proto.h"
@@ -32,8 +31,7 @@ static rp_status explain(const rp_model *model, rp_status status) {
   const char *foreign = rp_foreign_kind(file.data, file.size);
   if (foreign)
     return rp_fail(RP_ERROR_FORMAT, "'%s' is not an ONNX model: it is %s", model->path, foreign);
-  const uint8_t ir_version_tag = 0x08;
-  if (file.data[0] != ir_version_tag && status == RP_ERROR_FORMAT)
+  if (file.data[0] != (uint8_t)RP_MODEL_START[0] && status == RP_ERROR_FORMAT)
     return rp_fail(status, "'%s' is not an ONNX model. Export the model to ONNX", model->path);
   return rp_fail(status, "cannot load the ONNX model '%s': %s", model->path, rp_error_message());
 }
@@ -50,7 +48,7 @@ static rp_status open_model(const char *path, const rp_engine *engine, rp_model 
     rp_model_destroy(loaded);
     return status;
   }
-  rp_model_release_pages(loaded);
+
   *model = loaded;
   return RP_OK;
 }
@@ -120,20 +118,10 @@ const char *rp_model_dimension_name(const rp_model *model, const rp_tensor *tens
   return port && axis >= 0 && axis < tensor->rank ? port->labels[axis] : NULL;
 }
 
-static void release(const rp_model *model, const rp_onnx_file *file) {
-  if (file->bytes.size && !model->engine)
-    madvise((void *)file->bytes.data, file->bytes.size, MADV_DONTNEED);
-}
-
-void rp_model_release_pages(const rp_model *model) {
-  RP_EACH (file, model->files) release(model, file);
-}
-
 rp_status rp_model_store(const rp_model *model, rp_writer *writer) {
   RP_EACH (file, model->files) {
     const char *name = file->location ? file->location : MODEL_SOURCE;
     RP_TRY(rp_writer_add_source(writer, name, file->bytes.data, file->bytes.size));
-    release(model, file);
   }
   rp_bytes lengths = model->lengths;
   return lengths.size ? rp_writer_add_source(writer, LENGTHS_SOURCE, lengths.data, lengths.size)

@@ -90,10 +90,9 @@ typedef struct rp_onnx_file {
 struct rp_model {
   rp_arena arena;
   const char *path;
-  const struct rp_engine *engine; // If its files are that engine's sources, and no mappings.
+  const struct rp_engine *engine; // If its files are that engine's sources.
   RP_LIST(rp_onnx_file) files;
-  const struct rp_mapping *mappings; // Those of its files that could be overwritten.
-  rp_table external;                 // The rp_bytes of each location.
+  rp_table external; // The rp_bytes of each location.
   rp_onnx_graph graph;
   rp_opsets opsets;
   rp_table functions; // By rp_function_key.
@@ -104,9 +103,12 @@ struct rp_model {
 
 // ---- files.c
 
-// Maps a regular file until the arena is freed.
+// The tag of `ir_version`, which writers put first.
+#define RP_MODEL_START "\x08"
+
+// A copy of a regular file, until the arena is freed.
 rp_bytes rp_file_bytes(rp_arena *arena, const char *path);
-// The same for a file that the model goes on reading. See rp_model_require_unchanged.
+// The same for the next of a model's files.
 rp_bytes rp_file_of_model(rp_model *model, const char *path);
 // A source of the model's engine.
 rp_bytes rp_file_stored(rp_model *model, const char *name);

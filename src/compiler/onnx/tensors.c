@@ -199,12 +199,21 @@ rp_tensor *rp_read_sparse_tensor(rp_fields f, rp_model *model) {
   return dense;
 }
 
+// It lies in its own arena.
 typedef struct {
-  rp_tensor tensor;
+  rp_arena arena;
+  rp_tensor tensors[];
+} tensor_file;
+
+typedef struct {
   rp_arena arena;
   const char *path;
-  const size_t *member; // Its index, if the file holds a sequence.
-} tensor_file;
+  bool is_sequence;
+  tensor_file *file;
+  size_t count;
+} tensor_reading;
+
+typedef RP_LIST(rp_fields) messages;
 
 // Test data holds an optional input as an OptionalProto: a name, a kind, and the tensor in the
 // place of a TensorProto's segment.
@@ -219,68 +228,73 @@ static rp_fields unwrapped(rp_fields file) {
   return inner;
 }
 
-// Of a SequenceProto, or of the one that an OptionalProto holds. False past its end.
-static bool find_member(rp_fields *file, size_t index) {
+// Of a SequenceProto, or of the one that an OptionalProto holds.
+static messages members_of(rp_fields file) {
   enum { KIND = 2, TENSOR = 3, SEQUENCE = 5 };
+  messages members = {0};
   int64_t kind = 0;
-  for (rp_fields f = *file; rp_fields_next(&f);) {
+  for (rp_fields f = file; rp_fields_next(&f);) {
     if (f.number == KIND) kind = rp_field_int(&f);
     if (f.number == SEQUENCE && kind == 3)
       f = rp_field_message(&f);
     else if (f.number > TENSOR)
       rp_throw(f.arena, RP_ERROR_FORMAT, "it is no sequence of tensors");
-    else if (f.number == TENSOR && !index--)
-      return *file = rp_field_message(&f), true;
+    else if (f.number == TENSOR)
+      RP_PUSH(f.arena, members, rp_field_message(&f));
   }
-  return false;
+  return members;
 }
 
-// The data is copied, so that it is aligned and outlives a change to the file.
-static void load_tensor(void *context) {
-  tensor_file *file = context;
-  rp_arena *arena = &file->arena;
-  rp_fields fields = rp_fields_of(arena, rp_file_bytes(arena, file->path));
-  if (file->member && !find_member(&fields, *file->member)) return;
-  rp_tensor *tensor = rp_read_tensor(file->member ? fields : unwrapped(fields), NULL);
-  if (!tensor->type) rp_throw(arena, RP_ERROR_FORMAT, "it has no element type");
-  if (!tensor->data)
-    rp_throw(arena, RP_ERROR_UNSUPPORTED, "the type %s is not supported",
-             rp_onnx_type_name(tensor->type));
-  file->tensor = *tensor;
-  file->tensor.data = rp_arena_copy(arena, tensor->data, bytes_of(arena, tensor), 1);
+// The data is copied, so that it is aligned.
+static void load_tensors(void *context) {
+  tensor_reading *r = context;
+  rp_arena *arena = &r->arena;
+  rp_fields fields = rp_fields_of(arena, rp_file_bytes(arena, r->path));
+  messages all = {0};
+  if (r->is_sequence)
+    all = members_of(fields);
+  else
+    RP_PUSH(arena, all, unwrapped(fields));
+  r->file = rp_arena_alloc(arena, sizeof *r->file + all.count * sizeof(rp_tensor), 1);
+  RP_EACH (message, all) {
+    rp_tensor *tensor = &r->file->tensors[r->count++];
+    *tensor = *rp_read_tensor(*message, NULL);
+    if (!tensor->type) rp_throw(arena, RP_ERROR_FORMAT, "it has no element type");
+    if (!tensor->data)
+      rp_throw(arena, RP_ERROR_UNSUPPORTED, "the type %s is not supported",
+               rp_onnx_type_name(tensor->type));
+    tensor->data = rp_arena_copy(arena, tensor->data, bytes_of(arena, tensor), 1);
+  }
 }
 
-static rp_status load_file(const char *path, const size_t *member, rp_tensor **tensor) {
-  if (!path || !tensor)
+static rp_status load_file(const char *path, bool is_sequence, rp_tensor **tensors, size_t *count) {
+  if (!path || !tensors || !count)
     return rp_fail(RP_ERROR_ARGUMENT, "loading a tensor needs a path and a result");
-  *tensor = NULL;
-  tensor_file *file = calloc(1, sizeof *file);
-  if (!file) return rp_fail(RP_ERROR_MEMORY, "out of memory");
-  file->path = path;
-  file->member = member;
-  rp_status status = rp_arena_try(&file->arena, load_tensor, file);
-  if (status == RP_OK && file->tensor.type) {
-    *tensor = &file->tensor;
-    return RP_OK;
-  }
-  rp_tensor_destroy(&file->tensor);
+  tensor_reading r = {.path = path, .is_sequence = is_sequence};
+  rp_status status = rp_arena_try(&r.arena, load_tensors, &r);
+  *tensors = status == RP_OK ? r.file->tensors : NULL;
+  *count = status == RP_OK ? r.count : 0;
+  if (status == RP_OK)
+    r.file->arena = r.arena;
+  else
+    rp_arena_free(&r.arena);
   if (status == RP_OK || status == RP_ERROR_IO) return status;
   return rp_fail(status, "'%s' cannot be read as an ONNX %s: %s", path,
-                 member ? "sequence" : "tensor", rp_error_message());
+                 is_sequence ? "sequence" : "tensor", rp_error_message());
 }
 
 rp_status rp_tensor_load(const char *path, rp_tensor **tensor) {
-  return load_file(path, NULL, tensor);
+  return load_file(path, false, tensor, &(size_t){0});
 }
 
-rp_status rp_sequence_load(const char *path, size_t index, rp_tensor **tensor) {
-  return load_file(path, &index, tensor);
+rp_status rp_sequence_load(const char *path, rp_tensor **tensors, size_t *count) {
+  return load_file(path, true, tensors, count);
 }
 
 void rp_tensor_destroy(rp_tensor *tensor) {
   if (!tensor) return;
-  rp_arena_free(&((tensor_file *)tensor)->arena);
-  free(tensor);
+  rp_arena arena = ((tensor_file *)((char *)tensor - offsetof(tensor_file, tensors)))->arena;
+  rp_arena_free(&arena);
 }
 
 static bool write_to_file(pb_ostream_t *stream, const pb_byte_t *bytes, size_t count) {

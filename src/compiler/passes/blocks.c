@@ -22,7 +22,6 @@ void rp_draft_blocks(const rp_pipeline *p) {
     g->nodes = block->nodes;
     g->ports = block->ports;
     rp_run_passes(p);
-    if (e->weight_packed) e->weight_packed(e->weight_user); // The passes read weights too.
     p->generator->generate(e);
     if (block->ends_body && open.count) {
       size_t control = open.items[--open.count];

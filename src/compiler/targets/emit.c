@@ -225,7 +225,6 @@ void rp_emit_program(rp_emitter *e, rp_writer *writer) {
     rp_throw_if(arena,
                 rp_writer_add_weight(writer, value->data ? value->data : packed,
                                      rp_value_bytes(value), &weights[program.weight_count++]));
-    if (e->weight_packed && rp_value_bytes(value) >= 1 << 16) e->weight_packed(e->weight_user);
   }
   program.weights = weights;
   rp_throw_if(arena, rp_writer_add_program(writer, &program));

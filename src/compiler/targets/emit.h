@@ -48,9 +48,6 @@ typedef struct rp_emitter {
   rp_table kernel_by_code;
   struct rp_menus *menus;
   const struct rp_build_hooks *hooks;
-  // Called after each weight is packed, so that the pages it was read from can be given back.
-  void (*weight_packed)(const void *user);
-  const void *weight_user;
   // For the program's fields of these names. `notes` go by port, and may stop short.
   RP_LIST(rp_port_notes) notes;
   uint32_t profile;

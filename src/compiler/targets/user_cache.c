@@ -211,7 +211,7 @@ static rp_status merge_file(rp_cache *c, const char *path, bool *foreign) {
   const void *data;
   size_t bytes;
   if (access(path, F_OK) && errno == ENOENT) return RP_OK;
-  RP_TRY(rp_read_file(path, MAGIC, &data, &bytes));
+  RP_TRY(rp_read_file(path, (rp_reading){.magic = MAGIC}, &data, &bytes));
   *foreign = !is_cache(data, bytes);
   rp_status status = bytes ? merge(c, path, data, bytes) : RP_OK;
   rp_unmap_file(data, bytes);

@@ -5,7 +5,7 @@ endforeach()
 # The linker sends each call of these in the library's own code to host.c.
 set(wrapped malloc calloc realloc reallocarray aligned_alloc posix_memalign strdup strndup realpath
             free mmap munmap pthread_create pthreadpool_create pthreadpool_destroy
-            open fstat fchmod mkostemp pread pwrite fsync linkat rename)
+            open fstat fchmod mkostemp pread pwrite sendfile fsync linkat rename)
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
 add_library(injection OBJECT sweep.c host.c drivers.c)
 target_link_libraries(injection PUBLIC runtime_objects test_dependencies)

@@ -94,8 +94,15 @@ FILE_FUNCTION(int, linkat, (int a, const char *from, int b, const char *to, int 
 FILE_FUNCTION(ssize_t, pwrite, (int file, const void *data, size_t bytes, off_t at),
               (file, data, bytes, at))
 
-FILE_FUNCTION(ssize_t, pread, (int file, void *data, size_t bytes, off_t at),
-              (file, data, bytes, at))
+WRAP(ssize_t, pread, (int file, void *data, size_t bytes, off_t at)) {
+  if (injection_notes.before_reading) injection_notes.before_reading();
+  return disk_fails() ? -1 : __real_pread(file, data, bytes, at);
+}
+
+WRAP(ssize_t, sendfile, (int to, int from, off_t *at, size_t bytes)) {
+  if (injection_notes.before_reading) injection_notes.before_reading();
+  return disk_fails() ? -1 : __real_sendfile(to, from, at, bytes);
+}
 
 // No test waits for the disk.
 int __wrap_fsync(int file) { return file < 0 || disk_fails() ? -1 : 0; }

@@ -25,6 +25,7 @@ extern struct injection_notes {
   bool paused;      // Nothing fails meanwhile.
   bool plugin;      // A failure may be a plugin's.
   bool named_files; // The file system has no O_TMPFILE.
+  void (*before_reading)(void); // If set, it is called before each read of a file.
 } injection_notes;
 
 // The rest is between the files here.

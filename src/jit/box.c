@@ -59,6 +59,12 @@ void rp_box_add(rp_box *box, const rp_model *model, size_t input, int rank, cons
   }
 }
 
+rp_interval *rp_box_input(const rp_box *box, size_t input) {
+  const rp_interval *rank = box->extents;
+  while (input--) rank += 1 + rank->low;
+  return (rp_interval *)rank + 1;
+}
+
 void rp_box_largest(const rp_box *box, rp_tensor *inputs) {
   size_t next = 0;
   for (const rp_interval *e = box->extents; e < box->extents + box->count; e++)

@@ -24,6 +24,8 @@ rp_box *rp_box_copy(const rp_box *box);
 // Appends the next input. Open dimensions of one name and range are taken to be equal.
 void rp_box_add(rp_box *box, const rp_model *model, size_t input, int rank, const int64_t *low,
                 const int64_t *high);
+// The extent of the input's first axis.
+rp_interval *rp_box_input(const rp_box *box, size_t input);
 // Sets the shape of each input to the largest in the box.
 void rp_box_largest(const rp_box *box, rp_tensor *inputs);
 

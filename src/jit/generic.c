@@ -33,7 +33,6 @@ struct rp_formula {
 typedef struct {
   rp_graph *g;
   const rp_box *box;
-  const rp_interval *next; // The rank of the next input.
   rp_value *sizes;
   rp_exprs dims; // RP_MAX_RANK for each output.
 } tracing;
@@ -43,13 +42,18 @@ static rp_expr size_of(tracing *t, const rp_interval *e) {
   return rp_with(t->g, RP_OP_MIN, rp_with(t->g, RP_OP_MAX, given, e->low), e->high);
 }
 
+static void begin(void *context, rp_graph *g) {
+  tracing *t = context;
+  *t = (tracing){g, t->box, .sizes = rp_value_create(g, RP_I64, RP_SHAPE(t->box->count))};
+  g->sizes = t->sizes;
+}
+
 static rp_value *enter(void *context, size_t port, rp_value *value) {
   tracing *t = context;
   rp_graph *g = t->g;
   rp_shape shape = g->ports.items[port].shape;
-  if (!t->sizes) g->sizes = t->sizes = rp_value_create(g, RP_I64, RP_SHAPE(t->box->count));
-  for (int d = 0; d < shape.rank; d++) shape.dims[d] = rp_dim_of(g, size_of(t, &t->next[1 + d]));
-  t->next += 1 + shape.rank;
+  const rp_interval *extents = rp_box_input(t->box, port);
+  for (int d = 0; d < shape.rank; d++) shape.dims[d] = rp_dim_of(g, size_of(t, &extents[d]));
   if (rp_shape_is_fixed(&shape)) return value;
   if (rp_dtype_bits(g->ports.items[port].type) < 8)
     rp_graph_fail(g, RP_ERROR_UNSUPPORTED, "its elements are narrower than a byte");
@@ -152,8 +156,8 @@ static void write_formula(const tracing *t, rp_formula **formula) {
 }
 
 void rp_generic_lower(rp_states *states, const rp_box *box, rp_graph *g, rp_formula **formula) {
-  tracing t = {.g = g, .box = box, .next = box->extents};
-  states->varying = &(rp_port_hooks){enter, leave, &t};
+  tracing t = {.box = box};
+  states->varying = &(rp_varying){begin, {enter, leave, &t}};
   rp_states_lower(states, g);
   states->varying = NULL;
   t.sizes->name = "sizes";

@@ -198,6 +198,19 @@ static rp_status outside(const rp_context *c) {
                  rp_box_text(c->shapes, c->model, text, sizeof text), allowed);
 }
 
+// A state, and the axis of a mask that follows one, keep their sizes.
+static void widen(rp_context *c) {
+  rp_box *seen = c->profiles->box;
+  rp_box_widen(seen, c->shapes, c->model,
+               rp_context_setting(c, RP_CONFIG_SPECIALIZATION) == RP_SPECIALIZE_NONE);
+  for (size_t k = 0; k < c->input_count; k++) {
+    const rp_context_port *port = &c->ports[k];
+    for (int d = 0; d < port->tensor.rank; d++)
+      if (port->state || (port->most && d == port->axis))
+        rp_box_input(seen, k)[d] = rp_box_input(c->shapes, k)[d];
+  }
+}
+
 rp_status rp_context_find_profile(rp_context *c) {
   if (!c->shapes_changed) return RP_OK;
   c->shapes->count = 0;
@@ -211,9 +224,7 @@ rp_status rp_context_find_profile(rp_context *c) {
   size_t at = 0;
   while (at < c->profile_count && !rp_box_covers(c->profiles[at].box, c->shapes, false)) at++;
   if (c->profile_count && at == c->profile_count) return outside(c);
-  if (!c->profile_count)
-    rp_box_widen(c->profiles->box, c->shapes, c->model,
-                 rp_context_setting(c, RP_CONFIG_SPECIALIZATION) == RP_SPECIALIZE_NONE);
+  if (!c->profile_count) widen(c);
   c->profile = at;
   c->shapes_changed = false;
   return RP_OK;

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import reprise
 from numpy.testing import assert_allclose, assert_array_equal
+from onnxruntime import InferenceSession
 from op_cases import parse
 from small_models import history, saved
 
@@ -111,3 +112,41 @@ def test_states_share_a_length_beside_random_numbers(tmp_path, backend):
     results = [context(np.float32(x)) for x in ([1, 2], [3], [4, 5], [6])]
     assert [result["y"][0] for result in results] == [-5, -14, -55, -91]
     assert len({result["draw"][0] for result in results}) == 4
+
+
+# A decoder's layer, with a table of positions and a causal mask that are cut to its cache's length.
+DECODER = """decoder (float[new, 4] x, float[total] mask, float[held, 4] past)
+    => (float[new, 4] y, float[total, 4] next)
+    <int64[2] sides = {24, 24}, int64[1] zero = {0}, float one = {1}, float step = {0.1},
+     float first = {0}, float last = {2.35}, int64[1] columns = {1}> {
+    ones = Expand(one, sides)  table = Trilu<upper = 0>(ones)  ramp = Range(first, last, step)
+    old = Shape<end = 1>(past)  added = Shape<end = 1>(x)  all = Add(old, added)
+    cut = Slice(ramp, old, all)  positions = Unsqueeze(cut, columns)  moved = Add(x, positions)
+    keys = Log(moved)  next = Concat<axis = 0>(past, keys)
+    starts = Concat<axis = 0>(old, zero)  ends = Concat<axis = 0>(all, all)
+    causal = Slice(table, starts, ends)
+    scores = Gemm<transB = 1>(x, next)  seen = Mul(scores, causal)  kept = Mul(seen, mask)
+    weights = Softmax(kept)  y = MatMul(weights, next)
+}"""
+
+
+@pytest.mark.parametrize("specialize", ["lazy", "none"])
+@pytest.mark.parametrize("most", [None, 7, 30])
+def test_one_generic_program_grows_a_state_by_any_amount(tmp_path, backend, specialize, most):
+    path, capacity = saved(parse(DECODER), tmp_path), 20
+    options = {"profiles": [{"x": ((1, 4), (4, 4), (most, 4))}]} if most else {}
+    options |= {"states": {"past": "next"}, "capacity": capacity, "specialize": specialize}
+    context, oracle = reprise.load(path, backend=backend, **options), InferenceSession(path)
+    past, mask = np.zeros((0, 4), np.float32), np.float32(np.arange(capacity) != 2)
+    for rows in (2, 7, 1, 5, 3, 2):  # It ends full.
+        x = np.random.default_rng(rows).random((rows, 4), np.float32) + 1
+        y, past = oracle.run(None, {"x": x, "mask": mask[: len(past) + rows], "past": past})
+        assert_allclose(context(x, mask)["y"], y, 1e-4, 1e-5)
+        assert_allclose(context.state()["past"], past, 1e-4, 1e-5)
+        assert not (most and context.last_run()["waited"])
+        if specialize == "none":
+            assert not context.last_run()["specialized"]
+        if specialize == "none" and most:
+            assert context.report()["state"][0]["in_place"] or most > capacity
+    with pytest.raises(reprise.Error, match="capacity"):
+        context(x[:1], mask)

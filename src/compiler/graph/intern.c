@@ -121,6 +121,10 @@ rp_expr rp_intern(rp_graph *g, const struct rp_expr_node *like, const rp_expr *a
                         NULL, 0);
 }
 
+void rp_assume_at_most(rp_expr e, int64_t most) {
+  ((struct rp_expr_node *)e)->hi = rp_min(e->hi, most);
+}
+
 rp_expr rp_intern_binary(rp_graph *g, rp_op op, rp_expr a, rp_expr b) {
   bool compares = op == RP_OP_LT || op == RP_OP_LE || op == RP_OP_EQ;
   return rp_intern(g, &(struct rp_expr_node){.op = op, .type = compares ? RP_BOOL : a->type},

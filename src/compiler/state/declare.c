@@ -85,7 +85,7 @@ static rp_length *length_for(declaring *d, size_t k, int axis) {
         (*length)->capacity == d->capacities[k])
       return *length;
   rp_length length = {input->tensor.name, input->labels[axis], output->labels[axis],
-                      d->capacities[k], .growth = -1};
+                      .capacity = d->capacities[k]};
   RP_PUSH(s->arena, s->lengths, rp_arena_copy(s->arena, &length, 1, sizeof length));
   return s->lengths.items[s->lengths.count - 1];
 }

@@ -19,8 +19,10 @@ static bool append(rp_graph *g, const rp_input_role *role, rp_value *next) {
   rp_node *part = rp_node_copy(g, node);
   part->stores.items[0] = *store;
   part->stores.count = 1;
-  part->extents[along->i] = role->length->growth;
-  with[along->i] = rp_add(g, rp_var(g, (int)along->i, role->length->growth), role->length->size);
+  // Where the growth varies, it covers the most that can be, and may then start among the old.
+  int64_t most = part->extents[along->i] = role->length->growth->hi;
+  rp_expr start = rp_with(g, RP_OP_MIN, role->length->size, role->length->capacity - most);
+  with[along->i] = rp_add(g, rp_var(g, (int)along->i, most), start);
   rp_node_substitute(g, part, with);
   rp_expr *index =
       rp_arena_copy(g->arena, part->stores.items->index, (size_t)next->shape.rank, sizeof *index);

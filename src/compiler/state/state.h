@@ -13,7 +13,9 @@
 typedef struct rp_length {
   const char *name, *label, *next_label; // Of its first state, and of that one's axis in and out.
   int64_t capacity;
-  int64_t growth; // What each run adds, or -1 until that is known or if it is no constant.
+  // What a run adds, in the graph at hand: a constant, or what a generic program's sizes decide.
+  // NULL until that is known, and if data decides it.
+  rp_expr growth;
   rp_value *stored;
   rp_expr size, next;
   size_t port;
@@ -28,7 +30,6 @@ typedef struct rp_input_role {
   rp_value *given; // What the trace got for it.
   rp_value *next;  // What the trace gave for its next value.
   bool appends;    // That is the old value with more behind it.
-
 } rp_input_role;
 
 // A state by its two ports.
@@ -39,6 +40,12 @@ typedef struct rp_state_ends {
   const char *copied; // Why its next value is not written in place, or NULL.
 } rp_state_ends;
 
+// What lets the sizes of a generic program's inputs vary.
+typedef struct rp_varying {
+  void (*begin)(void *context, rp_graph *g); // Before each trace. It sets the graph's `sizes`.
+  rp_port_hooks ports;
+} rp_varying;
+
 typedef struct rp_states {
   rp_arena *arena;
   const rp_model *model;
@@ -47,7 +54,7 @@ typedef struct rp_states {
   RP_LIST(rp_length *) lengths;
   RP_LIST(rp_state_ends) ends; // The lengths come last.
   rp_graph *graph;
-  const rp_port_hooks *varying; // If set, they let the sizes of the other inputs vary.
+  const rp_varying *varying; // Or NULL.
   bool probing;
 } rp_states;
 

@@ -5,8 +5,9 @@
 #include "compiler/onnx/views.h"
 #include "compiler/state/state.h"
 
-static rp_expr clamped(rp_graph *g, rp_value *stored, int64_t most) {
-  return rp_with(g, RP_OP_MIN, rp_with(g, RP_OP_MAX, rp_element(g, stored), 0), most);
+static rp_expr clamped(rp_graph *g, rp_value *stored, rp_expr most) {
+  return rp_binary(g, RP_OP_MIN, rp_with(g, RP_OP_MAX, rp_element(g, stored), 0),
+                   rp_with(g, RP_OP_MAX, most, 0));
 }
 
 static rp_value *enter(void *context, size_t k, rp_value *value) {
@@ -14,12 +15,14 @@ static rp_value *enter(void *context, size_t k, rp_value *value) {
   rp_graph *g = s->graph;
   rp_input_role *role = &s->inputs[k];
   const rp_length *length = role->length;
-  if (!length) return s->varying ? s->varying->input(s->varying->context, k, value) : value;
+  if (s->varying && role->output < 0)
+    value = s->varying->ports.input(s->varying->ports.context, k, value);
+  if (!length) return value;
   rp_expr size = length->size;
   if (role->grown && s->probing)
-    size = clamped(g, rp_value_create(g, RP_I64, &(rp_shape){0}), length->capacity);
-  else if (role->grown && length->growth >= 0)
-    size = rp_with(g, RP_OP_ADD, size, length->growth);
+    size = clamped(g, rp_value_create(g, RP_I64, &(rp_shape){0}), rp_int(g, length->capacity));
+  else if (role->grown && length->growth)
+    size = rp_add(g, size, length->growth);
   else if (role->grown)
     rp_graph_fail(g, RP_ERROR_UNSUPPORTED,
                   "its size follows the state '%s', which does not grow by a fixed amount",
@@ -43,18 +46,25 @@ static void check_next(rp_graph *g, const rp_input_role *role, const rp_graph_po
                   role->length ? "" : ": give the state a capacity if it grows");
 }
 
+// The probe goes by the first state whose growth it can tell. The trace then holds all to that.
 static void note_growth(rp_states *s, rp_length *length, rp_expr size) {
   rp_graph *g = s->graph;
   if (s->probing) {
     rp_expr growth = rp_sub(g, size, length->size);
-    int64_t constant = growth->op == RP_OP_CONST && growth->i >= 0 ? growth->i : -1;
-    length->growth = !length->next || length->growth == constant ? constant : -1;
-  } else if (length->growth >= 0) {
-    size = rp_with(g, RP_OP_ADD, rp_element(g, length->stored), length->growth);
-  } else if (length->next) {
-    size = rp_check(g, size, rp_binary(g, RP_OP_EQ, size, length->next), RP_FAULT_SHAPE);
+    bool told = growth->op == RP_OP_CONST || rp_follows_sizes(g, growth);
+    if (told && growth->lo >= 0 && !length->growth) length->growth = growth;
+    return;
   }
-  length->next = size;
+  if (!length->next) length->next = length->growth ? rp_add(g, length->size, length->growth) : size;
+  if (size != length->next)
+    rp_demand(g, rp_binary(g, RP_OP_EQ, size, length->next), RP_FAULT_SHAPE);
+}
+
+// What a generic program computes past its sizes must not reach the state, whose rest is zero.
+static rp_expr zero_past(rp_graph *g, const rp_input_role *role, rp_expr element) {
+  if (!g->sizes || !role->length || !role->length->next) return element;
+  rp_expr present = rp_less(g, rp_var(g, role->axis, role->length->capacity), role->length->next);
+  return rp_select(g, present, element, rp_integer(g, element->type, 0));
 }
 
 static rp_value *leave(void *context, size_t port, rp_value *next) {
@@ -70,30 +80,47 @@ static rp_value *leave(void *context, size_t port, rp_value *next) {
       if (dim.kind != RP_DIM_FIXED && !(role->length && d == role->axis))
         rp_demand(g, rp_with(g, RP_OP_EQ, rp_dim_size(g, dim), dim.value), RP_FAULT_SHAPE);
     }
-    if (!role->length && !rp_shape_is_fixed(&next->shape))
-      next = rp_map(g, next->type, &input->shape, rp_element(g, next));
-    if (!role->length) break;
-    note_growth(s, role->length, rp_dim_size(g, next->shape.dims[role->axis]));
+    if (role->length) note_growth(s, role->length, rp_dim_size(g, next->shape.dims[role->axis]));
     role->next = next;
-    return rp_map(g, next->type, &input->shape,
-                  rp_load(g, next, rp_index_of(g, &input->shape, 0).at));
+    if (role->length || !rp_shape_is_fixed(&next->shape))
+      next = rp_map(g, next->type, &input->shape,
+                    zero_past(g, role, rp_load(g, next, rp_index_of(g, &input->shape, 0).at)));
   }
-  return s->varying ? s->varying->output(s->varying->context, port, next) : next;
+  return s->varying ? s->varying->ports.output(s->varying->ports.context, port, next) : next;
+}
+
+// The probe's arithmetic on sizes, in this graph.
+static rp_expr carried_over(rp_graph *g, rp_expr e, rp_table *done) {
+  if (e->op == RP_OP_CONST)
+    return rp_dtype_is_float(e->type) ? rp_number(g, e->type, e->f) : rp_integer(g, e->type, e->i);
+  rp_expr result = rp_table_get(done, &e->id, sizeof e->id), args[RP_MAX_RANK];
+  if (result) return result;
+  for (int i = 0; i < e->arg_count; i++) args[i] = carried_over(g, e->args[i], done);
+  result = e->value ? rp_load(g, g->sizes, args) : rp_rebuild(g, e, args);
+  rp_table_put(done, &e->id, sizeof e->id, result);
+  return result;
+}
+
+static void begin_length(rp_graph *g, rp_length *length) {
+  if (length->growth)
+    length->growth = carried_over(g, length->growth, &(rp_table){.arena = g->arena});
+  rp_expr growth = length->growth ? length->growth : rp_int(g, 0);
+  if (growth->lo > length->capacity)
+    rp_throw(g->arena, RP_ERROR_ARGUMENT,
+             "one run adds %lld to the state '%s', which is past its capacity of %lld",
+             (long long)growth->lo, length->name, (long long)length->capacity);
+  length->stored = rp_value_create(g, RP_I64, &(rp_shape){0});
+  length->size = clamped(g, length->stored, rp_sub(g, rp_int(g, length->capacity), growth));
+  length->next = NULL;
+  // The bounds of the two terms alone do not show it.
+  rp_assume_at_most(rp_add(g, length->size, growth), rp_max(length->capacity, growth->hi));
 }
 
 static void trace(rp_states *s, rp_graph *g) {
   s->graph = g;
   g->whole_windows = s->lengths.count;
-  RP_EACH (at, s->lengths) {
-    rp_length *length = *at;
-    if (length->growth > length->capacity)
-      rp_throw(g->arena, RP_ERROR_ARGUMENT,
-               "one run adds %lld to the state '%s', which is past its capacity of %lld",
-               (long long)length->growth, length->name, (long long)length->capacity);
-    length->stored = rp_value_create(g, RP_I64, &(rp_shape){0});
-    length->size = clamped(g, length->stored, length->capacity - rp_max(length->growth, 0));
-    length->next = NULL;
-  }
+  if (s->varying) s->varying->begin(s->varying->ports.context, g);
+  RP_EACH (length, s->lengths) begin_length(g, *length);
   rp_model_lower_with(s->model, &s->options, &(rp_port_hooks){enter, leave, s}, g);
 }
 
@@ -106,17 +133,17 @@ static void add_length_ports(rp_states *s, rp_graph *g, rp_length *length) {
   RP_PUSH(
       g->arena, g->ports,
       (rp_graph_port){name, RP_DIRECTION_INPUT, RP_I64, stored->shape, stored, .shape_port = -1});
-  rp_expr fits = rp_less(g, length->next, rp_int(g, length->capacity + 1));
-  rp_output(g, name,
-            rp_map(g, RP_I64, &stored->shape, rp_check(g, length->next, fits, RP_FAULT_CAPACITY)));
+  rp_expr next = length->growth ? rp_add(g, rp_element(g, stored), length->growth) : length->next;
+  rp_expr fits = rp_less(g, next, rp_int(g, length->capacity + 1));
+  rp_output(g, name, rp_map(g, RP_I64, &stored->shape, rp_check(g, next, fits, RP_FAULT_CAPACITY)));
   RP_PUSH(g->arena, s->ends, (rp_state_ends){length->port, length->port + 1, .role = NULL});
 }
 
 // Whether the next value is the old one with more behind it, as a Concat gives.
 static bool extends(rp_graph *g, const rp_input_role *role) {
   const rp_value *next = role->next;
-  if (role->length->growth <= 0 || next->port >= 0 || next->constant || !next->node ||
-      next->node->kind != RP_KIND_MAP ||
+  if (!role->length->growth || !role->length->growth->hi || next->port >= 0 || next->constant ||
+      !next->node || next->node->kind != RP_KIND_MAP ||
       next->shape.dims[role->axis].value != role->length->capacity)
     return false;
   rp_index at = rp_index_of(g, &next->shape, 0);
@@ -127,9 +154,6 @@ static bool extends(rp_graph *g, const rp_input_role *role) {
 
 void rp_states_lower(rp_states *s, rp_graph *g) {
   const rp_origin *whole = g->origin;
-  if (s->varying && s->lengths.count)
-    rp_throw(g->arena, RP_ERROR_UNSUPPORTED, "the state '%s' grows, which needs fixed sizes",
-             s->lengths.items[0]->name);
   if ((s->probing = s->lengths.count)) {
     rp_graph *probe = rp_graph_create(g->arena);
     probe->routines = g->routines;
@@ -152,6 +176,8 @@ void rp_states_lower(rp_states *s, rp_graph *g) {
     output->value->port = -1;
     output->value = role->next;
     role->next->port = role->output;
+    rp_store *joined = rp_store_of(role->next);
+    joined->expr = zero_past(g, role, joined->expr);
   }
   RP_EACH (length, s->lengths) add_length_ports(s, g, *length);
   g->origin = whole;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "compiler/graph/algorithms/lines.h"
+#include "compiler/graph/flow.h"
 #include "compiler/onnx/layers.h"
 
 // Beyond any dimension, and far from overflow. Exporters write INT64_MAX for "to the end".
@@ -40,6 +41,13 @@ static rp_value *slice_axis(rp_call *c, rp_value *x, int axis, rp_expr start, rp
   // A window of one width that data moves, as over a table of positions, has that capacity.
   bool moves = start->op != RP_OP_CONST && width->op == RP_OP_CONST && step > 0 && width->i > 0 &&
                width->i <= size->lo;
+  // Beside a state that grows, so does one whose width a generic program's sizes decide.
+  if (g->whole_windows && step == 1 && width->op != RP_OP_CONST && width->lo > 0 &&
+      rp_follows_sizes(g, width) && start->lo >= 0 && !rp_follows_sizes(g, start) &&
+      start->op != RP_OP_CONST) {
+    rp_demand(g, rp_at_most(g, end, size), RP_FAULT_SHAPE);
+    return rp_stride(g, x, axis, start, 1, rp_dim_of(g, width));
+  }
   if (!moves) start = rp_host_size(c, start), end = rp_host_size(c, end);
   start = slice_bound(g, start, size, 0, step < 0);
   end = slice_bound(g, end, size, step < 0 ? -1 : 0, step < 0);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "compiler/passes/passes.h"
+#include "runtime/devices/cpu/row.h"
 #include "runtime/devices/cpu/squeeze.h"
 #include "support/reference.h"
 
@@ -48,13 +49,14 @@ static char *buffer_of(session *s, rp_value *value) {
   return *buffer;
 }
 
-static const char *squeezed(session *s, const rp_cpu_kernel *kernel, const rp_cpu_call *call) {
+static const char *const *squeezed(session *s, const rp_cpu_kernel *kernel,
+                                   const rp_cpu_call *call) {
   const float *weights = rp_cpu_squeezable(kernel, call->args);
   s->squeezable |= weights != NULL;
   if (!weights || !rp_cpu_can_squeeze() || strncmp(call->isa->name, "avx512", 6) != 0) return NULL;
   char *copy = guarded(&s->arena, rp_cpu_squeezed_bytes(kernel));
-  rp_cpu_squeeze(kernel, weights, copy);
-  return copy;
+  rp_cpu_squeeze(kernel, call->args, copy);
+  return (const char *const *)copy;
 }
 
 // Gives the fault word. What the steps write, and their scratch, start out as NaN.
@@ -83,15 +85,16 @@ static uint32_t run_steps(session *s, const rp_cpu_isa *isa, bool in_parts) {
                         .scratch = guarded(&s->arena, kernel.scratch_bytes),
                         .fault = &fault,
                         .held = &(int64_t){0}};
-    if (in_parts) call.squeezed = squeezed(s, &kernel, &call);
+    bool is_row = in_parts && rp_cpu_is_row(&kernel, args);
+    const char *const *copy = is_row ? squeezed(s, &kernel, &call) : NULL;
     for (int64_t end = kernel.units, first; end; end = first) {
       first = in_parts ? rp_max(end - 1 - random_below(kernel.units / 4 + 1), 0) : 0;
       if (end == kernel.units || random_below(2)) { // As on another thread.
         memset(call.scratch, 0xff, kernel.scratch_bytes);
         *call.held = 0;
       }
-      call.backwards = random_below(2);
-      (call.squeezed ? rp_cpu_run_squeezed : kernel.run)(&kernel, &call, first, end);
+      call.walk = (rp_cpu_walk){random_below(3) ? copy : NULL, .backwards = random_below(2)};
+      (is_row ? rp_cpu_run_row : kernel.run)(&kernel, &call, first, end);
     }
   }
   return fault;

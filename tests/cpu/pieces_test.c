@@ -37,7 +37,23 @@ static void concatenations(void **state) {
     run_trial((trial){build, &s, .tolerance = 3e-6, .steps = steps[s]});
 }
 
+static rp_value *build_stack(rp_graph *g, const void *parameters) {
+  (void)parameters;
+  rp_value *first = layer(g, random_input(g, RP_F32, SHAPE(ROWS, 3)), 5);
+  rp_expr side = rp_var(g, 0, 2), i = rp_var(g, 1, ROWS), j = rp_var(g, 2, 5), k = rp_var(g, 3, 5);
+  rp_value *stack = rp_map(
+      g, RP_F32, SHAPE(2, ROWS, 5),
+      rp_select(g, rp_with(g, RP_OP_LT, side, 1), AT(first, i, j), AT(layer(g, first, 5), i, j)));
+  return rp_contract(g, RP_F32, SHAPE(2, ROWS, 20), SHAPE(5), AT(stack, side, i, k),
+                     AT(random_weight(g, RP_F32, SHAPE(5, 20)), k, rp_var(g, 2, 20)));
+}
+
+static void stacks(void **state) {
+  (void)state;
+  run_trial((trial){build_stack, .tolerance = 3e-6, .steps = 3});
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(concatenations)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(concatenations), cmocka_unit_test(stacks)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,6 +12,8 @@ typedef enum {
   GELU,
   HARD_SWISH,
   ELU,
+  TANH,
+  SIGMOID,
   MASKED,
   GATED, // The rest need an epilogue.
   SUM_REUSED,
@@ -42,6 +44,8 @@ static rp_value *end_with(rp_graph *g, ending kind, rp_value *sums, int axis) {
       [GELU] = rp_mul(g, rp_mul(g, x, rp_add(g, erf, one)), half),
       [HARD_SWISH] = rp_with(g, RP_OP_DIV, rp_mul(g, ramp, x), 6),
       [ELU] = rp_select(g, rp_with(g, RP_OP_LT, x, 0), rp_unary(g, RP_OP_EXPM1, x), x),
+      [TANH] = rp_unary(g, RP_OP_TANH, rp_with(g, RP_OP_DIV, x, size)),
+      [SIGMOID] = rp_div(g, one, rp_add(g, power, one)),
       [MASKED] =
           rp_add(g, x, rp_select(g, AT(random_input(g, RP_BOOL, cols), at[axis]), one, half)),
       [GATED] = rp_mul(g, rp_with(g, RP_OP_MAX, x, 0), other),
@@ -126,13 +130,14 @@ static rp_value *build_one_row(rp_graph *g, const void *parameters) {
 // The last three are so large that they are read as several streams.
 static void squeezed_weights(void **state) {
   (void)state;
-  static const int64_t sizes[][2] = {{64, 32},    {119, 1031}, {1100, 33}, {250, 235},
-                                     {1100, 180}, {400, 520},  {820, 240}};
+  static const int64_t sizes[][2] = {{64, 32},  {119, 1031}, {1100, 33}, {250, 235},
+                                     {12, 128}, {29, 77},    {40, 600},  {90, 43},
+                                     {300, 99}, {1100, 180}, {400, 520}, {820, 240}};
   static const int64_t rarities[] = {1, 300, 1 << 30};
-  for (ending e = 0; e < ENDINGS; e++)
-    run_trial((trial){build_one_row,
-                      &(one_row){sizes[e % 7][0], sizes[e % 7][1], rarities[e % 3], e}, "product",
-                      .tolerance = 3e-6, .squeezes = true});
+  for (size_t i = 0; i < RP_COUNT(sizes) * RP_COUNT(rarities); i++) {
+    one_row p = {sizes[i / 3][0], sizes[i / 3][1], rarities[i % 3], (ending)(i % ENDINGS)};
+    run_trial((trial){build_one_row, &p, "product", .tolerance = 3e-6, .squeezes = true});
+  }
 }
 
 typedef struct {

@@ -46,6 +46,7 @@ typedef struct rp_emitter {
   RP_LIST(rp_draft *) steps;
   RP_LIST(rp_draft_kernel *) kernels;
   rp_table kernel_by_code;
+  rp_table prepared; // Constants that the CPU target has laid out, by what they hold.
   struct rp_menus *menus;
   const struct rp_build_hooks *hooks;
   // For the program's fields of these names. `notes` go by port, and may stop short.

@@ -4,10 +4,9 @@
 
 #include "compiler/targets/narrow.h"
 
-// A node with fewer points for each cut is quicker whole.
-static const struct {
-  int64_t points, cuts;
-} limits[] = {[RP_CUT_FINE] = {1 << 12, 64}, [RP_CUT_COARSE] = {1 << 15, 7}};
+// A node with fewer points is quicker whole. A CPU evaluates every choice at every point, so there
+// each cut saves as much as the first. A GPU needs so many points for each.
+enum { FINE_POINTS = 1 << 9, FINE_CUTS = 64, COARSE_POINTS = 1 << 15, COARSE_CUTS = 7 };
 
 // The variable and the value from which a choice between memories goes the other way.
 static bool find_cut(rp_graph *g, const rp_node *node, int *var, int64_t *at) {
@@ -48,17 +47,19 @@ static void cut(rp_graph *g, const rp_node *node, rp_pieces *pieces, int *cuts_l
 
 void rp_cut(rp_graph *g, const rp_node *node, rp_cutting cutting, rp_pieces *pieces) {
   int64_t points = rp_node_points(node, rp_outer_vars(node) | rp_inner_vars(node));
-  bool plain =
-      node->kind == RP_KIND_MAP || (node->kind == RP_KIND_REDUCE && cutting == RP_CUT_FINE);
-  if (cutting == RP_CUT_COARSE && points < 4 * limits[cutting].points) plain = false;
-  cut(g, node, pieces,
-      &(int){plain ? (int)rp_min(points / limits[cutting].points, limits[cutting].cuts) : 0});
+  bool map = node->kind == RP_KIND_MAP;
+  int cuts = 0;
+  if (cutting == RP_CUT_FINE && (map || node->kind == RP_KIND_REDUCE) && points >= FINE_POINTS)
+    cuts = FINE_CUTS;
+  if (cutting == RP_CUT_COARSE && map && points / COARSE_POINTS >= 4)
+    cuts = (int)rp_min(points / COARSE_POINTS, COARSE_CUTS);
+  cut(g, node, pieces, &cuts);
 }
 
-// A value that lives inside another, so far along each axis.
+// A value that lives inside another, so far along each axis. The host has `more` leading axes.
 typedef struct {
   rp_value *host;
-  int64_t shifts[RP_MAX_RANK];
+  int64_t more, shifts[RP_MAX_RANK];
 } home;
 
 // The value that the piece copies, element for element, and where it puts it. Or NULL.
@@ -68,13 +69,14 @@ static rp_value *copied_by(rp_graph *g, const rp_node *piece, home *to) {
   if (piece->kind != RP_KIND_MAP || piece->stores.count != 1 || source->op != RP_OP_LOAD)
     return NULL;
   rp_value *guest = source->value, *host = store->value;
+  int more = host->shape.rank - guest->shape.rank;
   if (guest->constant || guest->port >= 0 || host->port >= 0 || !guest->node ||
-      guest->type != host->type || guest->minor != host->minor ||
-      guest->shape.rank != host->shape.rank || !rp_is_int(rp_load_gate(g, source), true))
+      guest->type != host->type || more < 0 || guest->minor + more != host->minor ||
+      !rp_is_int(rp_load_gate(g, source), true))
     return NULL;
-  *to = (home){host, {0}};
+  *to = (home){host, more, {0}};
   for (int d = 0; d < host->shape.rank; d++) {
-    rp_expr shift = rp_sub(g, store->index[d], source->args[d]);
+    rp_expr shift = d < more ? store->index[d] : rp_sub(g, store->index[d], source->args[d - more]);
     if (shift->op != RP_OP_CONST) return NULL;
     to->shifts[d] = shift->i;
   }
@@ -101,7 +103,7 @@ static bool can_house(rp_graph *g, const lodging *l, const rp_value *guest, cons
                       rp_node *const *pieces, size_t count) {
   for (int d = 0; d < guest->shape.rank; d++)
     if (l->padded_axes[guest->id] >> d & 1 &&
-        guest->shape.dims[d].value != to->host->shape.dims[d].value)
+        guest->shape.dims[d].value != to->host->shape.dims[d + to->more].value)
       return false;
   int64_t points = 0;
   home other;
@@ -130,7 +132,7 @@ static void house_guests(rp_graph *g, lodging *l, rp_pieces *pieces) {
 static const rp_expr *shifted(rp_graph *g, const home *h, const rp_expr *index) {
   rp_expr *moved = RP_NEW(g->arena, rp_expr, (size_t)h->host->shape.rank);
   for (int d = 0; d < h->host->shape.rank; d++)
-    moved[d] = rp_with(g, RP_OP_ADD, index[d], h->shifts[d]);
+    moved[d] = rp_with(g, RP_OP_ADD, d < h->more ? rp_int(g, 0) : index[d - h->more], h->shifts[d]);
   return moved;
 }
 

@@ -138,9 +138,12 @@ static void take_step(network *n, int64_t number) {
   rp_value *table =
       rp_constant(g, RP_I32, RP_SHAPE(4), rp_arena_copy(g->arena, times, 1, sizeof times));
   rp_expr step = RP_LOAD(g, table, rp_int(g, 2));
-  n->time = n->lengths      ? in_order(n, step, n->direction, n->row)
-            : n->steps == 1 ? rp_int(g, 0)
-                            : RP_LOAD(g, table, n->direction);
+  // Where steps are cheap so are kernels, and literals let a step read its inputs in place.
+  rp_expr literal =
+      rp_with(g, RP_OP_ADD, rp_with(g, RP_OP_MUL, n->direction, back - times[0]), times[0]);
+  n->time = n->lengths                        ? in_order(n, step, n->direction, n->row)
+            : n->steps == 1 || g->cheap_steps ? literal
+                                              : RP_LOAD(g, table, n->direction);
   n->going = n->lengths ? rp_less(g, step, length_of(n, n->row)) : rp_bool(g, true);
   rp_expr h;
   if (n->gates == RNN) {

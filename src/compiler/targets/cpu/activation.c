@@ -57,6 +57,15 @@ static bool is_logistic_divisor(rp_expr e, rp_expr x) {
          is_line(power->args[0], 1, x, -1, 0);
 }
 
+rp_expr rp_cpu_sigmoid_of(rp_expr e) {
+  if (e->op != RP_OP_DIV || e->type != RP_F32 || e->args[0]->op != RP_OP_CONST ||
+      e->args[0]->f != 1)
+    return NULL;
+  rp_expr power = line_of(e->args[1]).core;
+  rp_expr x = power->op == RP_OP_EXP ? line_of(power->args[0]).core : NULL;
+  return x && is_logistic_divisor(e->args[1], x) ? x : NULL;
+}
+
 // The activation that is x * factor * gate, or RP_CPU_CLAMP for none.
 static rp_cpu_activation gated_by(rp_expr gate, double factor, rp_expr x) {
   line l = line_of(gate);
@@ -91,10 +100,10 @@ bool rp_cpu_match_activation(rp_expr e, rp_expr x, rp_cpu_result *result) {
     result->lo = (float)lo, result->hi = (float)hi;
     return true;
   }
-  if (is_elu(e, x)) {
-    result->activation = RP_CPU_ELU;
-    return true;
-  }
+  if (is_elu(e, x)) result->activation = RP_CPU_ELU;
+  if (e->op == RP_OP_TANH && e->args[0] == x) result->activation = RP_CPU_TANH_OF_SUM;
+  if (rp_cpu_sigmoid_of(e) == x) result->activation = RP_CPU_SIGMOID;
+  if (result->activation) return true;
   line all = line_of(e);
   rp_op op = all.core->op;
   if (all.shift != 0 || (op != RP_OP_MUL && op != RP_OP_DIV)) return false;

@@ -54,7 +54,7 @@ static void generate(rp_emitter *e) {
     rp_emit_progress(e, "generating kernels", (size_t)(at - pieces.items), pieces.count);
     if (node->kind == RP_KIND_ATTENTION) {
       rp_cpu_emit_attention(e, node);
-    } else if (!rp_cpu_emit_product(e, node)) {
+    } else if (!rp_cpu_emit_product(e, node) && !rp_cpu_emit_cell(e, node)) {
       cut_fold(e, node);
       rp_cpu_emit_plain(e, node);
     }

@@ -102,8 +102,17 @@ int64_t rp_cpu_strip_width(int64_t cols) {
 }
 
 rp_value *rp_cpu_prepare(const rp_cpu_matrix *m, const rp_shape *shape, int minor, rp_expr e) {
-  rp_value *value = rp_map_beside(m->graph, m->node, e->type == RP_I64 ? RP_U8 : RP_F32, shape, e);
-  if (value->constant) return value;
+  int64_t key[1 + RP_MAX_RANK] = {e->id};
+  for (int d = 0; d < shape->rank; d++) key[1 + d] = shape->dims[d].value;
+  rp_table *known = &m->emitter->prepared;
+  known->arena = m->graph->arena;
+  rp_value *value = rp_table_get(known, key, sizeof key);
+  if (value) return value;
+  value = rp_map_beside(m->graph, m->node, e->type == RP_I64 ? RP_U8 : RP_F32, shape, e);
+  if (value->constant) {
+    rp_table_put(known, key, sizeof key, value);
+    return value;
+  }
   value->minor = minor;
   rp_cpu_emit_plain(m->emitter, value->node);
   return value;

@@ -22,6 +22,7 @@ typedef struct rp_cpu_matrix {
 
 // The tuned kernels. Each drafts its steps, or drafts nothing and gives false.
 bool rp_cpu_emit_product(rp_emitter *e, const rp_node *node);
+bool rp_cpu_emit_cell(rp_emitter *e, const rp_node *node);
 bool rp_cpu_emit_winograd(const rp_cpu_matrix *m, rp_expr a, rp_expr b);
 bool rp_cpu_takes_attention(rp_emitter *e, const rp_node *node);
 void rp_cpu_emit_attention(rp_emitter *e, const rp_node *node);
@@ -103,6 +104,8 @@ void rp_cpu_add_epilogue(rp_cpu_code *code, const rp_cpu_stores *stores);
 const char *rp_cpu_kernel_name(const rp_cpu_matrix *m, const char *family,
                                const rp_cpu_stores *stores, int64_t depth);
 
+// The x for which `e` is 1 / (1 + exp(-x)), or NULL.
+rp_expr rp_cpu_sigmoid_of(rp_expr e);
 // Whether `e` is an activation of `x` that endings have. If so, it is set in `result`.
 bool rp_cpu_match_activation(rp_expr e, rp_expr x, rp_cpu_result *result);
 

@@ -193,8 +193,8 @@ void rp_cpu_add_epilogue(rp_cpu_code *code, const rp_cpu_stores *stores) {
 
 const char *rp_cpu_kernel_name(const rp_cpu_matrix *m, const char *family,
                                const rp_cpu_stores *stores, int64_t depth) {
-  static const char *const activations[RP_CPU_ACTIVATION_COUNT] = {"", " silu", " gelu",
-                                                                   " hardswish", " elu"};
+  static const char *const activations[RP_CPU_ACTIVATION_COUNT] = {
+      "", " silu", " gelu", " hardswish", " elu", " tanh", " sigmoid"};
   const rp_cpu_result *r = &stores->result;
   return rp_arena_format(m->graph->arena, "%s %lldx%lldx%lldx%lld%s%s", family,
                          (long long)rp_cpu_group_size(m, &m->batch), (long long)r->rows,

@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "runtime/devices/cpu/kernel.h"
+#include "runtime/devices/cpu/row.h"
 #include "runtime/devices/cpu/squeeze.h"
 #include "runtime/devices/cpu/team.h"
 
@@ -32,10 +32,11 @@ typedef struct cpu_device {
 typedef struct cpu_step {
   rp_cpu_kernel kernel;
   uint32_t parts; // For each thread, or 0 if the leader does it all.
-  const char *squeezed;
-  // Of squeezed steps: how many used the weights before it, and the stretch of them around it that
-  // do not depend on each other.
-  uint32_t use, wave_first, wave_end;
+  // Of products with one row: how many used the weights before it, the stretch of them around it
+  // that do not depend on each other, and its walks in even and in odd runs.
+  bool is_row, is_small;
+  uint32_t wave_first, wave_end;
+  rp_cpu_walk walks[2];
 } cpu_step;
 
 struct rp_module {
@@ -175,20 +176,21 @@ static rp_status load(rp_device *device, const rp_program *program, rp_module **
 
 typedef struct {
   const rp_cpu_kernel *kernel;
+  const rp_cpu_memory *args;
   const float *weights;
-  const char *data;
-  uint32_t uses;
+  const char *const *data;
 } copy;
 
 // The copy that the step would run on, which is added if it is new. Or NULL.
 static copy *find_copy(const rp_module *m, uint32_t step, copy *copies, size_t *count) {
   const rp_cpu_kernel *kernel = &m->steps[step].kernel;
-  const float *weights = rp_cpu_squeezable(kernel, m->args + m->program->steps[step].first_arg);
+  const rp_cpu_memory *args = m->args + m->program->steps[step].first_arg;
+  const float *weights = m->steps[step].is_row ? rp_cpu_squeezable(kernel, args) : NULL;
   if (!weights) return NULL;
   for (copy *c = copies; c < copies + *count; c++)
     if (c->weights == weights && rp_cpu_squeeze_alike(c->kernel, kernel)) return c;
   if (*count == MOST_COPIES) return NULL;
-  copies[*count] = (copy){.kernel = kernel, .weights = weights};
+  copies[*count] = (copy){.kernel = kernel, .args = args, .weights = weights};
   return &copies[(*count)++];
 }
 
@@ -196,7 +198,7 @@ static copy *find_copy(const rp_module *m, uint32_t step, copy *copies, size_t *
 static void find_waves(rp_module *m) {
   const rp_program *p = m->program;
   for (uint32_t first = 0, end = 0; first < p->step_count; first = end = rp_max(end, first + 1)) {
-    for (; end < p->step_count && m->steps[end].squeezed; end++) {
+    for (; end < p->step_count && m->steps[end].is_row; end++) {
       bool free = !p->steps[end].site_count;
       for (uint32_t i = 0; i < p->steps[end].dep_count; i++)
         free &= p->deps[p->steps[end].first_dep + i] < first;
@@ -222,26 +224,12 @@ static rp_status squeeze_steps(rp_module *m, copy *copies) {
   if (!next) return out_of_memory();
   madvise(next, bytes, MADV_HUGEPAGE);
   for (copy *c = copies; c < copies + count; c++)
-    c->data = next, next = rp_cpu_squeeze(c->kernel, c->weights, next);
+    c->data = (const char *const *)next, next = rp_cpu_squeeze(c->kernel, c->args, next);
   for (uint32_t i = 0; i < m->program->step_count; i++) {
     copy *c = find_copy(m, i, copies, &count);
-    if (c) m->steps[i].squeezed = c->data, m->steps[i].use = c->uses++;
+    if (c) m->steps[i].walks[0].squeezed = m->steps[i].walks[1].squeezed = c->data;
   }
-  find_waves(m);
   return RP_OK;
-}
-
-static rp_status adopt(rp_device *device, rp_module *m, void *const *buffers) {
-  (void)device;
-  const rp_program *p = m->program;
-  if (!rp_cpu_can_squeeze()) return RP_OK;
-  for (uint32_t i = 0; i < p->arg_count; i++)
-    if (p->buffers[p->args[i].buffer].slot == RP_SLOT_WEIGHT)
-      m->args[i].data = buffers[p->args[i].buffer];
-  copy *copies = malloc(MOST_COPIES * sizeof *copies);
-  rp_status status = copies ? squeeze_steps(m, copies) : out_of_memory();
-  free(copies);
-  return status;
 }
 
 typedef struct job {
@@ -257,14 +245,55 @@ static uint32_t step_at(const job *j, uint32_t position) {
   return turns ? s->wave_first + s->wave_end - 1 - position : position;
 }
 
+static void plan_walks(rp_module *m, uint32_t *uses) {
+  const rp_program *p = m->program;
+  const char **waiting = NULL;
+  for (job j = {m, .end = p->step_count}; j.number < 2; j.number++)
+    for (uint32_t position = 0; position < j.end; position++) {
+      uint32_t i = step_at(&j, position);
+      if (!m->steps[i].is_row) continue;
+      const rp_cpu_product *product = m->steps[i].kernel.parameters;
+      rp_cpu_walk *walk = &m->steps[i].walks[j.number];
+      walk->backwards = uses[p->args[p->steps[i].first_arg + product->b.memory].buffer]++ & 1;
+      if (!walk->squeezed) continue;
+      walk->next = walk->squeezed[walk->backwards ? m->steps[i].kernel.units - 1 : 0];
+      if (waiting) *waiting = walk->next;
+      waiting = &walk->next;
+    }
+}
+
+static rp_status adopt(rp_device *device, rp_module *m, void *const *buffers) {
+  (void)device;
+  const rp_program *p = m->program;
+  for (uint32_t i = 0; i < p->arg_count; i++)
+    if (p->buffers[p->args[i].buffer].slot == RP_SLOT_WEIGHT)
+      m->args[i].data = buffers[p->args[i].buffer];
+  copy *copies = malloc(MOST_COPIES * sizeof *copies);
+  for (uint32_t i = 0; i < p->step_count; i++) {
+    cpu_step *s = &m->steps[i];
+    s->is_row = rp_cpu_is_row(&s->kernel, m->args + p->steps[i].first_arg);
+    s->is_small = s->is_row && rp_cpu_row_is_small(&s->kernel);
+  }
+  find_waves(m);
+  uint32_t *uses = allocate(p->buffer_count, sizeof *uses);
+  rp_status status = !copies || !uses       ? out_of_memory()
+                     : rp_cpu_can_squeeze() ? squeeze_steps(m, copies)
+                                            : RP_OK;
+  if (status == RP_OK) plan_walks(m, uses);
+  free(uses);
+  free(copies);
+  return status;
+}
+
 typedef struct task {
+  bool as_row;
   const rp_cpu_kernel *kernel;
   rp_cpu_call call;
   int64_t parts;
 } task;
 
 static void run_units(const task *t, int64_t first, int64_t end) {
-  (t->call.squeezed ? rp_cpu_run_squeezed : t->kernel->run)(t->kernel, &t->call, first, end);
+  (t->as_row ? rp_cpu_run_row : t->kernel->run)(t->kernel, &t->call, first, end);
 }
 
 static void run_part(void *context, uint32_t part) {
@@ -284,8 +313,9 @@ static void work(rp_cpu_member *member, const void *context) {
   for (uint32_t position = j.first; position < j.end; position++) {
     uint32_t i = step_at(&j, position);
     const cpu_step *step = &m->steps[i];
-    t.call.squeezed = member && m->shares_fit ? NULL : step->squeezed;
-    t.call.backwards = (j.number + step->use) & 1;
+    t.call.walk = step->walks[j.number & 1];
+    if (member && m->shares_fit) t.call.walk.squeezed = NULL;
+    t.as_row = t.call.walk.squeezed || step->is_small;
     t.kernel = &step->kernel;
     t.call.args = m->args + m->program->steps[i].first_arg;
     t.call.held = &(int64_t){0};

@@ -85,6 +85,15 @@ static inline void rp_cpu_look_ahead(rp_cpu_block *block) {
   block->ahead_bytes = block->taps * block->run * block->width * (int64_t)sizeof(float);
 }
 
+// One row of a product, by some strips that have `cols` columns each: to = start + the sum of each
+// piece in turn. These two, of which `start` may be NULL, are at the strip that is taken first.
+typedef struct rp_cpu_row {
+  float *to;
+  const float *a, *start;
+  int64_t run, piece, width, cols, strips;
+  bool backwards;
+} rp_cpu_row;
+
 typedef struct rp_cpu_isa {
   const char *name;
   // By the type of the first operand. NULL where the operation has no such type.
@@ -109,7 +118,9 @@ typedef struct rp_cpu_isa {
                 size_t size, uint64_t first, uint64_t last, const float *zeros);
   // Each sum is taken in order, so its bits do not depend on the size of the block.
   void (*multiply)(const rp_cpu_block *block);
-  // The same for one strip of bytes, with `byte_shift` taken off each of the left operand's.
+  // This gives the same bits.
+  void (*sum_row)(const rp_cpu_row *row, const float *b, int64_t b_pitch);
+  // As `multiply`, for one strip of bytes, with `byte_shift` taken off each of the left operand's.
   void (*multiply_bytes)(const rp_cpu_block *block);
   int32_t byte_shift;
   int32_t (*sum_bytes)(const void *from, int64_t count);
@@ -125,6 +136,8 @@ typedef struct rp_cpu_isa {
   void (*exponentiate)(rp_cpu_rows scores, int64_t rows, int64_t cols, float *largest,
                        float *totals);
   void (*divide_rows)(rp_cpu_rows sums, int64_t rows, int64_t cols, const float *divisors);
+  // One row of a cell, at which each view starts, or is NULL.
+  void (*cell)(rp_cpu_cell_kind kind, float *const *views, int64_t cols);
   // Winograd's transforms of one tile: from its (side + 2)^2 pixels to as many points, `pitch`
   // apart; and from dense points of `width` floats to lines of `side` pixels, `pitch` apart.
   void (*to_points)(int side, float *to, int64_t pitch, const float *const *pixels,

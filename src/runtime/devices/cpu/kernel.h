@@ -18,6 +18,7 @@ typedef enum rp_cpu_builtin {
   RP_CPU_WINOGRAD,
   RP_CPU_ATTENTION,
   RP_CPU_BYTE_PRODUCT,
+  RP_CPU_CELL,
   RP_CPU_BUILTIN_COUNT
 } rp_cpu_builtin;
 
@@ -36,6 +37,13 @@ typedef struct rp_cpu_memory {
 
 typedef struct rp_cpu_kernel rp_cpu_kernel;
 
+// How a product with one row goes through its weights. See row.h.
+typedef struct rp_cpu_walk {
+  const char *const *squeezed; // Or NULL. See squeeze.h.
+  const char *next;            // Where the squeezed weights that are needed after these start.
+  bool backwards;
+} rp_cpu_walk;
+
 // What one thread needs to run a part of a step.
 typedef struct rp_cpu_call {
   const rp_cpu_isa *isa;
@@ -44,9 +52,7 @@ typedef struct rp_cpu_call {
   uint32_t *fault;
   uint32_t first_site;
   int64_t *held; // Zero when the thread starts on a step. See rp_cpu_scratch_holds.
-  // Or NULL. See squeeze.h, also for the direction.
-  const char *squeezed;
-  bool backwards;
+  rp_cpu_walk walk;
 } rp_cpu_call;
 
 // Whether the scratch still has what this thread prepared for `block` of the step. If not, the

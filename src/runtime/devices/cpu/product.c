@@ -8,7 +8,6 @@
 enum {
   LEAST_ROWS = 24,          // In a block, so that its products hide the reading of the weights.
   DISTANT_FLOATS = 1 << 20, // A larger result is unlikely to be in any cache.
-  STREAMED_BYTES = 3 << 18, // So many weights, used once, outrun the processor's own fetching.
 };
 
 typedef struct {
@@ -87,7 +86,7 @@ static void look_ahead(const rp_cpu_product *p, const rp_cpu_cursor *cursor, rp_
                        int64_t row, int64_t col, int64_t step) {
   int64_t depth = p->taps * p->run, steps = depth * p->result.cols;
   if (!p->row_bytes || (!row && !p->depthwise)) {
-    bool streams = block->rows > 2 || steps * (int64_t)sizeof(float) > STREAMED_BYTES;
+    bool streams = block->rows > 2 || steps * (int64_t)sizeof(float) > RP_CPU_STREAMED_BYTES;
     if (!p->depthwise && streams) rp_cpu_look_ahead(block);
     return;
   }

@@ -4,9 +4,13 @@
 
 #include "runtime/devices/cpu/nest.h"
 
+// More weights than so many, used once, outrun the processor's own fetching.
+enum { RP_CPU_STREAMED_BYTES = 3 << 18 };
+
 rp_status rp_cpu_decode_product(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 rp_status rp_cpu_decode_winograd(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 rp_status rp_cpu_decode_attention(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
+rp_status rp_cpu_decode_cell(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 
 // The product of the sizes, or -1 if one is not positive or it is past any memory.
 int64_t rp_cpu_volume(const int64_t *sizes, size_t count);

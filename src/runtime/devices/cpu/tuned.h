@@ -29,6 +29,8 @@ typedef enum rp_cpu_activation {
   RP_CPU_GELU,
   RP_CPU_HARD_SWISH,
   RP_CPU_ELU,
+  RP_CPU_TANH_OF_SUM,
+  RP_CPU_SIGMOID,
   RP_CPU_ACTIVATION_COUNT
 } rp_cpu_activation;
 
@@ -120,5 +122,30 @@ typedef struct rp_cpu_attention {
   int64_t depth, block_rows;
   uint64_t scores_have_epilogue;
 } rp_cpu_attention;
+
+// With s the sigmoid, these are what a cell makes of its old state and its gates a, b, c and d.
+typedef enum rp_cpu_cell_kind {
+  RP_CPU_LSTM,              // x = s(b) old + s(a) tanh(d), and then s(c) tanh(x).
+  RP_CPU_GRU,               // (1 - s(a)) n + s(a) old, where n = tanh(d + s(b) c).
+  RP_CPU_GRU_BY_DIFFERENCE, // n + s(a) (old - n).
+  RP_CPU_CELL_KINDS
+} rp_cpu_cell_kind;
+
+enum {
+  RP_CPU_GATES = 4,
+  RP_CPU_MOST_TERMS = 3,  // In a gate's sum. All but the first are optional.
+  RP_CPU_MOST_COPIES = 3, // Of a result. All are optional.
+  RP_CPU_CELL_OLD = 0,    // The views start with the old state.
+  RP_CPU_CELL_TERMS,      // [term][gate]
+  RP_CPU_CELL_OUTPUTS = RP_CPU_CELL_TERMS + RP_CPU_MOST_TERMS * RP_CPU_GATES, // [result][copy]
+  RP_CPU_CELL_VIEWS = RP_CPU_CELL_OUTPUTS + 2 * RP_CPU_MOST_COPIES,
+};
+
+// The gates of a recurrent cell. Its batch has one loop.
+typedef struct rp_cpu_cell {
+  uint64_t kind;
+  int64_t matrices, rows, cols;
+  rp_cpu_view views[RP_CPU_CELL_VIEWS];
+} rp_cpu_cell;
 
 #endif

@@ -1,6 +1,7 @@
 // One instruction set's kernels. The including file defines ISA, its name, and WIDTH, the floats in
 // a vector; on x86-64 it may define the X86 macros too, which spell intrinsics of that width. If
 // some processors of the set have a dot product of bytes, DOT is that and DOT_NAME its name.
+#include "runtime/devices/cpu/kernels/cell.h"
 #include "runtime/devices/cpu/kernels/dots.h"
 #include "runtime/devices/cpu/kernels/expand.h"
 #include "runtime/devices/cpu/kernels/lanes.h"
@@ -19,8 +20,8 @@
   .lanes = lane_ops, .convert = conversions, .reduce = reductions, .reduce_down = reductions_down, \
   .quantize = quantize, .dequantize = dequantize, .look_up = look_up, .move = move,                \
   .point = point, .multiply = multiply, .sum_bytes = sum_bytes, .slide = slide, .expand = expand,  \
-  .finish = finish, .exponentiate = exponentiate, .divide_rows = divide_rows,                      \
-  .to_points = to_points, .from_points = from_points
+  .finish = finish, .exponentiate = exponentiate, .divide_rows = divide_rows, .cell = cell,        \
+  .sum_row = sum_row, .to_points = to_points, .from_points = from_points
 
 const rp_cpu_isa TABLE_OF(ISA, ) = {
     .name = NAME_OF(ISA), .multiply_bytes = multiply_pairs, KERNELS};

@@ -10,6 +10,8 @@ INLINE floats activate(floats x, rp_cpu_activation activation, float lo, float h
   case RP_CPU_GELU: return x * 0.5F * (1 + vector_erf(x * (float)M_SQRT1_2));
   case RP_CPU_HARD_SWISH: return x * clamp(madd(x, splat(1.0F / 6), splat(0.5F)), 0, 1);
   case RP_CPU_ELU: return choose(x < splat(0), vector_expm1(x), x);
+  case RP_CPU_TANH_OF_SUM: return vector_tanh(x);
+  case RP_CPU_SIGMOID: return vector_sigmoid(x);
   default: return clamp(x, lo, hi);
   }
 }
@@ -57,6 +59,8 @@ static void finish_at(const rp_cpu_ending *e, int64_t row, int64_t col, rp_cpu_r
   case RP_CPU_GELU: finish_with(e, row, col, sums, rows, cols, RP_CPU_GELU); break;
   case RP_CPU_HARD_SWISH: finish_with(e, row, col, sums, rows, cols, RP_CPU_HARD_SWISH); break;
   case RP_CPU_ELU: finish_with(e, row, col, sums, rows, cols, RP_CPU_ELU); break;
+  case RP_CPU_TANH_OF_SUM: finish_with(e, row, col, sums, rows, cols, RP_CPU_TANH_OF_SUM); break;
+  case RP_CPU_SIGMOID: finish_with(e, row, col, sums, rows, cols, RP_CPU_SIGMOID); break;
   default: finish_with(e, row, col, sums, rows, cols, RP_CPU_CLAMP);
   }
 }

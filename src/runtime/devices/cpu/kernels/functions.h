@@ -64,6 +64,8 @@ INLINE floats vector_exp_of_sum(floats x) {
 #endif
 }
 
+INLINE floats vector_sigmoid(floats x) { return 1 / (1 + vector_exp_of_sum(-x)); }
+
 // 2^n (exp(r) - 1) + (2^n - 1), halved on the way so that 2^n stays finite.
 INLINE floats vector_expm1(floats x) {
   octaves o = octaves_of(clamp(x, -32, 89));

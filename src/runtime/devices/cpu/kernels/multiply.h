@@ -183,6 +183,35 @@ static void multiply(const rp_cpu_block *block) {
   multiply_with(float_tiles, block);
 }
 
+// `left` of the strip's columns start at `col`.
+INLINE void sum_vectors(const rp_cpu_row *row, const float *b, int64_t col, int64_t left,
+                        int vectors) {
+  floats totals[MOST_VECTORS], sums[MOST_VECTORS];
+  UNROLLED(j, vectors)
+  totals[j] =
+      row->start ? load_some(row->start + col + j * WIDTH, left - j * WIDTH, 0) : splat(-0.0F);
+  for (int64_t k = 0, width = row->width; k < row->run;) {
+    UNROLLED(j, vectors) sums[j] = splat(0);
+    for (int64_t end = rp_min(k + row->piece, row->run); k < end; k++, b += width)
+      UNROLLED(j, vectors) sums[j] = madd(splat(row->a[k]), load(b + j * WIDTH), sums[j]);
+    UNROLLED(j, vectors) totals[j] += sums[j];
+  }
+  UNROLLED(j, vectors)
+  store_masked(row->to + col + j * WIDTH, totals[j], first_lanes(left - j * WIDTH));
+}
+
+static void sum_row(const rp_cpu_row *row, const float *b, int64_t b_pitch) {
+  enum { EACH = RP_CPU_CHUNK / WIDTH, MOST = EACH > 2 ? 2 : 4 }; // In chunks.
+  for (int64_t i = 0; i < row->strips; i++)
+    for (int64_t lane = 0; lane < row->cols; lane += MOST * RP_CPU_CHUNK) {
+      int64_t strip = row->backwards ? -i : i, left = row->cols - lane;
+      UNROLLED(n, MOST)
+      if (rp_min((left - 1) / RP_CPU_CHUNK, MOST - 1) == n)
+        sum_vectors(row, b + strip * b_pitch + lane, strip * row->width + lane, left,
+                    (n + 1) * EACH);
+    }
+}
+
 static bool point(const float **to, const int32_t *entries, int64_t count, const void *data,
                   size_t size, uint64_t first, uint64_t last, const float *zeros) {
   typedef int32_t narrow __attribute__((vector_size(WIDTH * 2), aligned(4), may_alias));

@@ -1,7 +1,7 @@
 // The top byte of a float, its sign and most of its exponent, takes few values in a matrix. A piece
-// of a strip lists the 16 commonest, and a weight keeps a 4-bit index in the byte's low half. The
-// high halves of seven vectors spell an eighth. A turn is the fewest steps that make whole eights.
-// A step that has some other top byte stays as it is.
+// of a strip lists the 16 commonest, and a weight keeps a 4-bit index. Of eight vectors, the first
+// four hold all the indices in their top bytes, and the next three the rest of the last one. A turn
+// is the fewest steps that make whole eights. A step that has some other top byte stays as it is.
 #include "runtime/devices/cpu/squeeze.h"
 
 #include <string.h>
@@ -86,13 +86,14 @@ static bool turn_fits(const source *s, int64_t first) {
 }
 
 static void squeeze_eight(uint32_t *to, const source *s, int64_t step, int first) {
-#define CODE(word) ((uint32_t)s->indices[(word) >> 24] << 24 | ((word)&0xffffff))
-  const uint32_t *eighth = vector_at(s, step, first + 7);
-  for (int j = 0; j < 7; j++) {
-    const uint32_t *from = vector_at(s, step, first + j);
-    for (int i = 0; i < LANES; i++) *to++ = CODE(from[i]) | (CODE(eighth[i]) >> (24 - 4 * j)) << 28;
-  }
-#undef CODE
+  const uint32_t *from[8];
+  for (int j = 0; j < 8; j++) from[j] = vector_at(s, step, first + j);
+  for (int j = 0; j < 7; j++)
+    for (int i = 0; i < LANES; i++) {
+      uint32_t top = j < 4 ? s->indices[from[j][i] >> 24] + 16U * s->indices[from[j + 4][i] >> 24]
+                           : from[7][i] >> 8 * (j - 4);
+      *to++ = top << 24 | (from[j][i] & 0xffffff);
+    }
 }
 
 static char *squeeze_piece(piece *to, source *s) {
@@ -146,24 +147,31 @@ char *rp_cpu_squeeze(const rp_cpu_kernel *kernel, const rp_cpu_memory *args, cha
 #include <immintrin.h>
 
 #define EACH(j, count) _Pragma("GCC unroll 8") for (int j = 0; j < (count); j++)
-#define VBMI __attribute__((target("avx512f,avx512bw,avx512vbmi,avx512vbmi2")))
+#define VBMI __attribute__((target("avx512f,avx512bw,avx512vbmi")))
+#define TOP_BYTES 0x8888888888888888
 
-bool rp_cpu_can_squeeze(void) {
-  return __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vbmi2");
-}
+bool rp_cpu_can_squeeze(void) { return __builtin_cpu_supports("avx512vbmi"); }
 
 // Adds eight vectors, from the turn's vector `first` on.
 VBMI static inline __attribute__((always_inline)) void add_eight(__m512 *sums, int vectors,
                                                                  const float *a, int first,
                                                                  const char *at, const char *ahead,
                                                                  __m512i tops) {
-  __m512i eighth = _mm512_setzero_si512();
+  // Each word's top byte in the first vector, in the second, and in the first again.
+  const __m512i picks =
+      (__m512i)((__v16si){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x040404 +
+                0x034303);
+  __m512i codes[8];
+  // In any other order, the processor's own fetching slows down.
+  EACH(j, 7) {
+    __asm__ volatile("vmovdqa64 %1, %0" : "=v"(codes[j]) : "m"(*(const __m512i *)(at + j * LINE)));
+    __asm__ volatile("prefetcht0 %0" : : "m"(ahead[j * LINE]));
+  }
+  codes[7] = _mm512_mask_permutexvar_epi8(_mm512_permutex2var_epi8(codes[4], picks, codes[5]),
+                                          TOP_BYTES >> 1, picks, codes[6]);
   EACH(j, 8) {
-    __m512i codes = j < 7 ? _mm512_load_si512(at + j * LINE) : eighth;
-    __asm__("" : "+v"(codes)); // Or it is loaded for each of its uses.
-    if (j < 7) __builtin_prefetch(ahead + j * LINE);
-    if (j < 7) eighth = _mm512_shldi_epi32(eighth, codes, 4);
-    __m512 weights = (__m512)_mm512_mask_permutexvar_epi8(codes, 0x8888888888888888, codes, tops);
+    __m512i indices = j < 4 ? codes[j] : _mm512_srli_epi32(codes[j - 4], 4);
+    __m512 weights = (__m512)_mm512_mask_permutexvar_epi8(codes[j], TOP_BYTES, indices, tops);
     __m512 *sum = &sums[(first + j) % vectors];
     *sum = _mm512_fmadd_ps(_mm512_set1_ps(a[(first + j) / vectors]), weights, *sum);
   }

@@ -4,7 +4,7 @@
 
 #include "runtime/devices/cpu/kernel.h"
 
-// Whether this processor has the instructions, AVX-512 VBMI and VBMI2.
+// Whether this processor has the instructions, AVX-512 VBMI.
 bool rp_cpu_can_squeeze(void);
 // The weights of such a kernel, or NULL if they are not worth a copy. Only the arguments that never
 // change have their data.

@@ -124,6 +124,7 @@ def test_suppression(sweep):
         batch, centred = s.int(1, 2), s.int(0, 1)
         boxes = random_boxes(s, batch, count)
         if not centred:
+            boxes += 100 * s.integers(0, s.pick(1, 40), batch, count, 1)  # Classes, set apart.
             boxes[:, ::3] = boxes[:, ::3, [2, 1, 0, 3]]
         settings = [
             np.array([s.pick(0, 3, 50, 2**63 - 1)]),

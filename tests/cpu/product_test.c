@@ -206,6 +206,7 @@ static rp_value *build_convolution(rp_graph *g, const void *parameters) {
                              p->channels_last ? SHAPE(p->images, p->height, p->width, all)
                                               : SHAPE(p->images, all, p->height, p->width));
   rp_value *w = random_weight(g, RP_F32, SHAPE(outputs, p->inputs, p->window, p->window));
+  if (p->dilation > p->height) ((float *)w->data)[0] = INFINITY; // It meets only padding.
   rp_value *sums =
       rp_contract(g, RP_F32, shape, over, rp_load(g, x, index), AT(w, v[axis], v[4], v[5], v[6]));
   return end_with(g, p->ending, sums, axis);
@@ -236,6 +237,10 @@ static void convolutions(void **state) {
     c.outputs = 2 + random_below(c.inputs < 16 ? 40 : 8);
     run_trial((trial){build_convolution, &c, "product", .tolerance = 3e-6});
   }
+  for (int64_t dilation = 2; dilation < 7; dilation += 2) // Most taps are padding.
+    run_trial((trial){build_convolution,
+                      &(convolution){1, 1, 300, 20, 5, 9, 3, 1, dilation, dilation, ELU, true},
+                      "product", .tolerance = 3e-6});
   // Sums that are cut between taps, and within them.
   for (int64_t channels = 200; channels < 1000; channels += 500)
     run_trial((trial){build_convolution,

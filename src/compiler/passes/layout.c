@@ -67,6 +67,19 @@ static void ask_for_operands(rp_graph *g, const rp_node *node, bool *settled) {
   }
 }
 
+// A map that enlarges something into an output, as a segmenter's last does, would transpose each
+// element that it writes. The small value is turned instead, at little cost on a CPU.
+static void ask_for_output(rp_graph *g, const rp_node *node, bool *settled) {
+  if (!g->cheap_steps || node->kind != RP_KIND_MAP || !node->outer) return;
+  const rp_value *output = node->stores.items->value;
+  if (output->port < 0) return;
+  rp_exprs loads = rp_node_loads(g, node);
+  RP_EACH (load, loads)
+    if (rp_shape_elements(&(*load)->value->shape) * 2 <= rp_shape_elements(&output->shape) &&
+        (*load)->value->node && (*load)->value->node->kind == RP_KIND_MAP)
+      ask(settled, *load, node->outer - 1);
+}
+
 // The variable along which the node writes most naturally, or -1.
 static int natural_var(rp_graph *g, const rp_node *node) {
   rp_attention attention;
@@ -93,6 +106,7 @@ void rp_choose_layouts(const rp_pipeline *p) {
   rp_graph *g = p->graph;
   bool *settled = RP_NEW(g->arena, bool, g->value_count);
   RP_EACH (node, g->nodes) ask_for_operands(g, *node, settled);
+  RP_EACH (node, g->nodes) ask_for_output(g, *node, settled);
   RP_EACH (node, g->nodes) {
     int var = natural_var(g, *node);
     RP_EACH (store, (*node)->stores) {

@@ -286,6 +286,23 @@ static void add_byte_product(rp_cpu_code *code, const rp_cpu_product *p,
   rp_cpu_code_add(code, &bytes, sizeof bytes);
 }
 
+// As with a dilation that is large for its image.
+static bool is_much_padded(rp_graph *g, rp_value *table) {
+  if (!table->constant) return false;
+  const int32_t *entries = rp_value_data(g, table);
+  int64_t count = rp_shape_elements(&table->shape), padded = 0;
+  for (int64_t i = 0; i < count; i++) padded += entries[i] < 0;
+  return padded * 4 >= count;
+}
+
+static bool is_finite(rp_graph *g, rp_value *weights) {
+  if (!weights->constant) return false;
+  const float *data = rp_value_data(g, weights);
+  bool finite = true;
+  for (int64_t i = rp_shape_elements(&weights->shape); i--;) finite &= isfinite(data[i]) != 0;
+  return finite;
+}
+
 // Without `b`, a max pool.
 static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b, bool depthwise) {
   rp_cpu_codes codes;
@@ -311,8 +328,11 @@ static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b, bool de
   p.b = rp_cpu_use(code.step, weights.b, RP_ACCESS_READ);
   if (coded) rp_cpu_use_codes(m, &codes, code.step, &p);
   p.result = rp_cpu_use_stores(code.step, &stores);
-  p.table = rp_draft_use(code.step, make_table(&tabled, w, &p), RP_ACCESS_READ);
+  rp_value *table = make_table(&tabled, w, &p);
+  p.table = rp_draft_use(code.step, table, RP_ACCESS_READ);
   choose_blocks(m, w, &p);
+  p.finite = !depthwise && !m->a_zero && p.block_taps == 1 && p.taps > 1 &&
+             is_much_padded(m->graph, table) && is_finite(m->graph, weights.b.value);
   stores.strips = p.block_strips;
   if (m->a_zero)
     add_byte_product(&code, &p, &weights, &stores);

@@ -74,7 +74,8 @@ typedef struct rp_cpu_block {
   // Memory that is needed next, and that is fetched meanwhile. It need not exist.
   const void *ahead;
   int64_t ahead_bytes;
-  bool distant; // The ending's memory is unlikely to be in the cache.
+  const float *skipped; // If a block has one tap, the runs that start here add nothing.
+  bool distant;         // The ending's memory is unlikely to be in the cache.
   rp_cpu_ending ending;
   const rp_cpu_bytes *bytes;
 } rp_cpu_block;

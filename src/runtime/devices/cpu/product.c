@@ -126,6 +126,7 @@ static void multiply_block(const rp_cpu_product *p, rp_cpu_cursor *cursor, const
                         .width = r->width,
                         .rows = rows,
                         .cols = cols,
+                        .skipped = p->finite && p->block_taps == 1 ? s->padding : NULL,
                         .window = p->window,
                         .stride = p->stride,
                         .line = p->window == 1 ? rows : p->line};

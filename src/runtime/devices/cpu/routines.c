@@ -2,10 +2,18 @@
 // sort.
 #include "runtime/devices/cpu/routines.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
-enum { STRETCH = 16, FEW_ITEMS = 48, LEAST_SLACK = 512 };
+enum {
+  STRETCH = 16,
+  FEW_ITEMS = 48,
+  LEAST_SLACK = 512,
+  GROUPS = 64,
+  DISTRICT_BOXES = 128,
+  MOST_DISTRICTS = 128
+};
 
 typedef struct {
   uint64_t key;
@@ -62,6 +70,21 @@ static int64_t sort_room(const rp_cpu_sort *s) {
   return rp_min(s->length, s->kept + (s->kept <= STRETCH ? 1 : rp_max(s->kept, LEAST_SLACK)));
 }
 
+// The best of each group is a different element, so that many reach the `kept`-th best of those.
+// Gives the number just below it, or NaN.
+static float first_bar(const float *x, float sign, int64_t length, int64_t kept) {
+  float best[GROUPS], bar = -INFINITY;
+  for (int i = 0; i < GROUPS; i++) best[i] = -INFINITY;
+  for (const float *end = x + length / GROUPS * GROUPS; x < end; x += GROUPS)
+    for (int i = 0; i < GROUPS; i++) best[i] = sign * x[i] > best[i] ? sign * x[i] : best[i];
+  int32_t reaching[GROUPS] = {0};
+  for (int j = 0; j < GROUPS; j++)
+    for (int i = 0; i < GROUPS; i++) reaching[i] += best[j] >= best[i];
+  for (int i = 0; i < GROUPS; i++) best[i] = reaching[i] >= (int32_t)kept ? best[i] : -INFINITY;
+  for (int i = 0; i < GROUPS; i++) bar = best[i] > bar ? best[i] : bar;
+  return bar > -FLT_MAX && fabsf(bar) > FLT_MIN ? nextafterf(bar, -INFINITY) : NAN;
+}
+
 // Whenever the room is full, the best are kept, and the worst of those bars the way for the rest.
 static void sort_line(const rp_cpu_sort *s, const void *line, item *items, int32_t *positions) {
   const float *floats = line;
@@ -69,18 +92,20 @@ static void sort_line(const rp_cpu_sort *s, const void *line, item *items, int32
   int64_t room = sort_room(s), count = 0;
   uint64_t flip = s->descending ? INT64_MAX : UINT64_C(1) << 63;
   float sign = s->descending ? 1 : -1;
+  bool skims = s->floats && s->kept <= GROUPS && s->length >= 2 * GROUPS;
+  float bar = skims ? first_bar(floats, sign, s->length, s->kept) : NAN;
   const item *worst = NULL;
   for (int64_t start = 0; start < s->length; start += STRETCH) {
     int64_t end = rp_min(start + STRETCH, s->length);
-    if (worst && s->floats && end - start == STRETCH &&
-        is_beaten(floats + start, sign, sign * floats[worst->position]))
-      continue;
+    if (!isnan(bar) && end - start == STRETCH && is_beaten(floats + start, sign, bar)) continue;
     for (int64_t i = start; i < end; i++) {
+      if (s->floats && sign * floats[i] <= bar) continue;
       uint64_t key = s->floats ? float_key(floats[i], s->descending) : (uint64_t)integers[i] ^ flip;
       if (worst && key >= worst->key) continue;
       if (count == room) {
         sort_items(items, items + room, count);
         worst = &items[(count = s->kept) - 1];
+        if (s->floats) bar = sign * floats[worst->position];
       }
       items[count++] = (item){key, (int32_t)i};
     }
@@ -121,9 +146,18 @@ rp_status rp_cpu_decode_sort(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) {
 }
 
 // Survivors, a stretch at a time. Places that are not filled yet hold boxes of no size.
-typedef struct {
+typedef struct stretch_of_boxes {
   float edges[4][STRETCH], areas[STRETCH];
+  const struct stretch_of_boxes *earlier;
 } stretch_of_boxes;
+
+// Many survivors are kept in districts by where they lie, and a box meets only those of the
+// districts that it reaches into. Any way of choosing the district gives the same result.
+typedef struct {
+  float hull[4];
+  stretch_of_boxes *latest;
+  int64_t count;
+} district;
 
 static float shared_width(float low, float high, float other_low, float other_high) {
   float width = (high < other_high ? high : other_high) - (low > other_low ? low : other_low);
@@ -140,6 +174,27 @@ static bool overlaps_any(const stretch_of_boxes *s, const float *box, float area
   }
   return any;
 }
+
+static bool is_struck(const district *d, const float *box, float area, float threshold) {
+  if ((box[2] <= d->hull[0]) | (box[3] <= d->hull[1]) | (box[0] >= d->hull[2]) |
+      (box[1] >= d->hull[3]))
+    return false;
+  const stretch_of_boxes *s = d->latest;
+  while (s && !overlaps_any(s, box, area, threshold)) s = s->earlier;
+  return s;
+}
+
+static void settle(district *d, stretch_of_boxes **unused, const float *box, float area) {
+  int64_t place = d->count++ % STRETCH;
+  if (!place) **unused = (stretch_of_boxes){.earlier = d->latest}, d->latest = (*unused)++;
+  for (int edge = 0; edge < 4; edge++) {
+    d->latest->edges[edge][place] = box[edge];
+    if (edge < 2 ? box[edge] < d->hull[edge] : box[edge] > d->hull[edge]) d->hull[edge] = box[edge];
+  }
+  d->latest->areas[place] = area;
+}
+
+static float middle_of(const float *box) { return box[0] + box[2]; }
 
 static int64_t find_candidates(const float *scores, int64_t boxes, float bar, item *items) {
   int64_t count = 0;
@@ -160,20 +215,29 @@ static void suppress_group(const rp_cpu_suppression *s, const rp_cpu_call *call,
   const int64_t *limits = (const int64_t *)call->args[3].data;
   int32_t *picks = (int32_t *)call->args[4].data + group * s->most, kept = 0;
   item *items = (item *)call->scratch;
-  stretch_of_boxes *survivors = (stretch_of_boxes *)(items + 2 * s->boxes);
+  stretch_of_boxes *unused = (stretch_of_boxes *)(items + 2 * s->boxes);
   int64_t count = find_candidates(scores, rp_min(limits[0], s->boxes), thresholds[0], items);
   sort_items(items, items + s->boxes, count);
-  for (int64_t i = 0; i < count && kept < rp_min(limits[1], s->most); i++) {
+  int64_t most = rp_min(rp_min(limits[1], s->most), count);
+  int64_t many = rp_min(most / DISTRICT_BOXES + 1, MOST_DISTRICTS);
+  district districts[MOST_DISTRICTS];
+  for (int64_t d = 0; d < many; d++)
+    districts[d] = (district){.hull = {INFINITY, INFINITY, -INFINITY, -INFINITY}};
+  float left = INFINITY, right = -INFINITY;
+  for (int64_t i = 0; i < count && many > 1; i++) {
+    float middle = middle_of(boxes + 4 * (int64_t)items[i].position);
+    left = fminf(left, middle), right = fmaxf(right, middle);
+  }
+  for (int64_t i = 0; i < count && kept < most; i++) {
     const float *box = boxes + 4 * (int64_t)items[i].position;
     float area = (box[2] - box[0]) * (box[3] - box[1]);
-    bool struck = false;
-    for (int64_t j = 0; j * STRETCH < kept && !struck; j++)
-      struck = overlaps_any(&survivors[j], box, area, thresholds[1]);
+    float share = (middle_of(box) - left) / (right - left);
+    int64_t own = share > 0 && share <= 1 ? (int64_t)(share * ((float)many - 0.5F)) : 0;
+    bool struck = is_struck(&districts[own], box, area, thresholds[1]);
+    for (int64_t d = 0; d < many && !struck; d++)
+      struck = d != own && is_struck(&districts[d], box, area, thresholds[1]);
     if (struck) continue;
-    stretch_of_boxes *last = &survivors[kept / STRETCH];
-    if (kept % STRETCH == 0) *last = (stretch_of_boxes){0};
-    for (int edge = 0; edge < 4; edge++) last->edges[edge][kept % STRETCH] = box[edge];
-    last->areas[kept % STRETCH] = area;
+    settle(&districts[own], &unused, box, area);
     picks[kept++] = items[i].position;
   }
   ((int32_t *)call->args[5].data)[group] = kept;
@@ -198,7 +262,7 @@ rp_status rp_cpu_decode_suppression(rp_cpu_decoder *decoder, rp_cpu_kernel *kern
       .units = s->groups,
       .cycles = (double)s->groups * (double)s->boxes,
       .scratch_bytes = scratch_for(2 * s->boxes, sizeof(item)) +
-                       scratch_for(rp_ceil_div(s->most, STRETCH), sizeof(stretch_of_boxes)),
+                       scratch_for(s->most / STRETCH + MOST_DISTRICTS, sizeof(stretch_of_boxes)),
       .parameters = s};
   return RP_OK;
 }

@@ -84,6 +84,7 @@ typedef struct rp_cpu_product {
   int64_t block_rows, block_strips, block_taps, block_run; // How much is done at a time.
   // If not 0, rows up to r read no further in `a` than about lead_bytes + r * row_bytes.
   uint32_t row_bytes, lead_bytes;
+  uint64_t finite; // The weights are known to be, so runs of zeros can be left out.
 } rp_cpu_product;
 
 // A product of unsigned bytes less their zero point, which is also the padding, with signed bytes

@@ -108,6 +108,17 @@ typedef void (*const tile_table[MOST_ROWS + 1][MOST_VECTORS + 1])(const rp_cpu_b
 TILES(float);
 // clang-format on
 
+// Where a tile has only padding, one step of it gives the same sums as all of them.
+INLINE const rp_cpu_block *needed(const rp_cpu_block *block, int64_t row, int64_t rows,
+                                  rp_cpu_block *brief) {
+  if (!block->skipped) return block;
+  for (int64_t i = row; i < row + rows; i++)
+    if (block->a[i] != block->skipped) return block;
+  *brief = *block;
+  brief->run = 1;
+  return brief;
+}
+
 // Endings that a microkernel cannot do in its registers go through a buffer.
 static void multiply_with(tile_table tiles, const rp_cpu_block *block) {
   _Alignas(LINE) float buffer[MOST_ROWS * RP_CPU_STRIP];
@@ -126,6 +137,7 @@ static void multiply_with(tile_table tiles, const rp_cpu_block *block) {
                                  (rows <= FEW_ROWS ? 4 : 2) * LINE),
             .ending = simple ? ending : &buffered};
   const float *strip = block->b;
+  rp_cpu_block brief;
   for (int64_t col = 0, lane = 0; col < block->cols; col += t.cols, lane += t.cols) {
     if (lane == block->width) lane = 0, strip += block->b_pitch;
     t.cols = rp_min(most * WIDTH, rp_min(block->cols - col, block->width - lane));
@@ -139,7 +151,7 @@ static void multiply_with(tile_table tiles, const rp_cpu_block *block) {
         rp_cpu_fetch(rp_cpu_rows_at(ending->to, t.row, col), height, t.cols);
         rp_cpu_fetch(rp_cpu_rows_at(ending->residual, t.row, col), height, t.cols);
       }
-      tiles[height][(t.cols + WIDTH - 1) / WIDTH](block, &t);
+      tiles[height][(t.cols + WIDTH - 1) / WIDTH](needed(block, t.row, height, &brief), &t);
       if (!simple) finish_at(ending, t.row, col, buffered.to, height, t.cols);
       t.row += height;
       t.ahead += t.ahead_step * depth;

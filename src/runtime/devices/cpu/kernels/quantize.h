@@ -19,12 +19,33 @@ INLINE void store_low_bytes(uint8_t *to, words x) {
 // Operand `number` at lane `at`.
 #define OPERAND(from, number) load((const float *)(from) + (splats >> (number)&1 ? 0 : at))
 
-// Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits.
+// Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits. These two give NaN
+// where they met it.
 INLINE floats quantize_lanes(uint8_t *to, floats x, floats zero, float least) {
   x = smaller(least + 255 - zero, larger(least - zero, x));
   store_low_bytes(to, (words)(x + 0x1.8p23F + zero));
   return x;
 }
+
+#ifdef X86
+// Four vectors make one store. Packing saturates, and interleaves them in fours.
+INLINE floats quantize_four(uint8_t *to, const float *from, floats divisor, floats zero,
+                            float least) {
+  X86_INTEGERS codes[4], offset = X86(cvtps_epi32)(zero - least);
+  floats sum = {0};
+  UNROLLED(j, 4) {
+    floats x = smaller(splat(0x1p30F), load(from + j * WIDTH) / divisor);
+    codes[j] = (X86_INTEGERS)((words)X86(cvtps_epi32)(larger(splat(-0x1p30F), x)) + (words)offset);
+    sum += x;
+  }
+  words mixed = (words)X86(packus_epi16)(X86(packs_epi32)(codes[0], codes[1]),
+                                         X86(packs_epi32)(codes[2], codes[3])),
+        bytes;
+  UNROLLED(i, WIDTH) bytes[i] = mixed[i % (WIDTH / 4) * 4 + i / (WIDTH / 4)];
+  store(to, (floats)(bytes ^ (least ? 0x80808080 : 0)));
+  return sum;
+}
+#endif
 
 static bool quantize(void *restrict to, const void *restrict x, const void *restrict scale,
                      const void *restrict zero, size_t count, unsigned splats, rp_dtype type) {
@@ -32,11 +53,12 @@ static bool quantize(void *restrict to, const void *restrict x, const void *rest
   size_t at = 0;
   if (splats == 6) { // The usual case. A NaN sends it through the general one.
     floats divisor = load(scale), shift = load(zero), sum = {0};
-    bool divides = divisor[0] != 1;
-    for (; at + WIDTH <= count; at += WIDTH) {
-      floats quotient = divides ? OPERAND(x, 0) / divisor : OPERAND(x, 0);
-      sum += quantize_lanes((uint8_t *)to + at, quotient, shift, least);
-    }
+#ifdef X86
+    for (; at + 4 * WIDTH <= count; at += 4 * WIDTH)
+      sum += quantize_four((uint8_t *)to + at, (const float *)x + at, divisor, shift, least);
+#endif
+    for (; at + WIDTH <= count; at += WIDTH)
+      sum += quantize_lanes((uint8_t *)to + at, OPERAND(x, 0) / divisor, shift, least);
     if (!all_lanes(~is_nan(sum))) at = 0;
   }
   bool numbers = true;

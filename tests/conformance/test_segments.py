@@ -98,14 +98,16 @@ def test_check_build_and_the_report_name_the_node(reprise, tmp_path):
     assert "node 'cut'" in reprise("bench", path, "--shape", "4x96", "--sealed", status=2).stderr
 
 
-def test_a_count_that_an_op_cannot_take_cuts_the_model_there(sweep, reprise):
-    model = parse("""g (float[9, 1, 4] x, bool[9] keep, float[1, 3, 4] w, float[1, 3, 3] r) => (y) {
-        some = Compress<axis = 0>(x, keep)  [cell] y = RNN<hidden_size = 3>(some, w, r) }""")
-    feed = {"x": sweep.normal(9, 1, 4), "keep": None}
-    feed |= {"w": sweep.normal(1, 3, 4), "r": sweep.normal(1, 3, 3)}
+@pytest.mark.parametrize("op", ["DFT(line)", "RNN<hidden_size = 3>(some, w, r)"])
+def test_a_count_cuts_the_model_only_at_an_op_that_cannot_take_it(sweep, reprise, op):
+    model = parse(f"""g (float[9, 1, 2] x, bool[9] keep, float[1, 3, 2] w, float[1, 3, 3] r)
+        => (y) {{ some = Compress<axis = 0>(x, keep)  line = Transpose<perm = [1, 0, 2]>(some)
+        [use] y = {op} }}""")
+    feed = {"x": sweep.normal(9, 1, 2), "keep": None}
+    feed |= {"w": sweep.normal(1, 3, 2), "r": sweep.normal(1, 3, 3)}
     sweep.model(model, [feed | {"keep": np.arange(9) % n == 0} for n in (1, 2, 5)])
     sweep.check()
-    assert "'cell' (RNN)" in reprise("check", sweep.cases[0] / "model.onnx").stdout
+    assert ("'use'" in reprise("check", sweep.cases[0] / "model.onnx").stdout) == ("DFT" in op)
 
 
 def test_a_context_that_requires_one_graph_refuses(package, tmp_path, backend):

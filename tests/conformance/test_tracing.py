@@ -126,6 +126,8 @@ def test_a_shape_without_a_bound_cannot_be_sealed_for_all_inputs(sweep, reprise,
 WINDOW = """g (float[6, 1, 2] x, int64[1] at) => (y) {{ {numbers}
     end = Add(at, three)  w = Slice(x, at, end, first, step)  {use} }}"""
 USES_OF_A_WINDOW = {
+    "recurrent": """m = Constant<value = float[1, 1, 2] {1, 2}>()
+        r = Constant<value = float[1, 1, 1] {0.5}>()  y = RNN<hidden_size = 1>(w, m, r)""",
     "itself": "y = Identity(w)",
     "its sum": "y = ReduceSum(w, first)",
     "its shape": "y = Shape(w)",
@@ -149,8 +151,7 @@ def test_a_window_that_data_moves_past_an_end_is_cut_short(sweep, name, step):
 
 
 def test_an_op_that_takes_no_count_takes_a_window_as_whole(sweep):
-    model = window("""m = Constant<value = float[1, 1, 2] {1, 2}>()
-        r = Constant<value = float[1, 1, 1] {0.5}>()  [cell] y = RNN<hidden_size = 1>(w, m, r)""")
+    model = window("line = Transpose<perm = [1, 0, 2]>(w)  [cell] y = DFT(line)")
     x = sweep.normal(6, 1, 2)
     sweep.engine(model, [{"x": x, "at": np.array([k])} for k in (0, 3)])
     sweep.failure(model, [x, np.array([4])], 1, "'cell'")

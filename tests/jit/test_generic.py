@@ -11,6 +11,7 @@ import pytest
 import reprise
 from graph_steps import generate
 from onnx import helper, numpy_helper
+from onnxruntime import InferenceSession
 from op_cases import MICROSOFT, Weight, make_model, parse
 from small_models import saved
 from test_node_cases import CASES, tensors
@@ -135,6 +136,38 @@ LAYERS = [
         {"domain": MICROSOFT},
         TOKENS,
     ),
+    ("RNN", [normal(7, 3, 4), weight(1, 5, 4), weight(1, 5, 5)], {"hidden_size": 5}, TOKENS),
+    (
+        "GRU",
+        [normal(7, 3, 4), weight(1, 15, 4), weight(1, 15, 5), None, np.int32([7, 2, 5])],
+        {"direction": "reverse"},
+        TOKENS,
+    ),
+    (
+        "LSTM",
+        [normal(3, 7, 4), weight(2, 20, 4), weight(2, 20, 5), None, None, normal(3, 2, 5)],
+        {"direction": "bidirectional", "layout": 1},
+        TOKENS,
+    ),
+    *(
+        ("GridSample", [IMAGE, normal(1, 14, 9, 2)], {"mode": mode, "padding_mode": padding}, SIDES)
+        for mode, padding in (("linear", "zeros"), ("nearest", "border"), ("cubic", "reflection"))
+    ),
+    ("Det", [normal(3, 7, 5, 5)], {}, TOKENS),
+    ("DFT", [normal(3, 7, 8, 2)], {}, TOKENS),
+    ("STFT", [normal(3, 17, 1), Weight(2), weight(8)], {}, [3, 17]),
+    (
+        "GroupNorm",
+        [normal(1, 9, 14, 4), weight(4), weight(4)],
+        {"domain": MICROSOFT, "groups": 2},
+        SIDES,
+    ),
+    (
+        "RotaryEmbedding",
+        [normal(3, 7, 8), np.int64(MASK), weight(4, 2), weight(4, 2)],
+        HEADS,
+        TOKENS,
+    ),
 ]
 
 
@@ -152,6 +185,38 @@ def test_layers_take_varying_sizes(tmp_path, backend, op, inputs, attributes, si
     assert (
         count_generic(make_model(nodes, named, ["y"], 21), given, tmp_path, backend, [sizes]) == 1
     )
+
+
+SIZES = {
+    "same_padding": """half = Div(float_side, two)  up = Ceil(half)  even = Mul(up, two)
+        lack = Sub(even, float_side)  pad = Cast<to = 7>(lack)
+        pads = Concat<axis = 0>(zero, zero, zero, pad)  y = Pad(x, pads)""",
+    "a_third": """part = Div(float_side, three)  end = Cast<to = 7>(part)
+        y = Slice(x, zero, end, one)""",
+    "towards_zero": """less = Sub(two, float_side)  part = Div(less, three)
+        end = Cast<to = 7>(part)  y = Slice(x, zero, end, one)""",
+    "float_range": "end = Squeeze(float_side)  y = Range(half_step, end, three)",
+    "channels_left_over": """wide = Concat<axis = 1>(x, x, x)  flat = Reshape(wide, rest)
+        sides = Shape(x)  to = Concat<axis = 0>(sides, rest)  cube = Reshape(flat, to)
+        y = Split<axis = 2, num_outputs = 1>(cube)""",
+}
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_arithmetic_on_sizes(tmp_path, backend, name):
+    path = saved(
+        parse(f"""g (float[h, w] x) => (float[] y) <float two = {{2}}, float three = {{3}},
+        float half_step = {{0.5}}, int64[1] zero = {{0}}, int64[1] one = {{1}},
+        int64[1] rest = {{-1}}> {{ side = Shape<start = 1>(x)  float_side = Cast<to = 1>(side)
+        {SIZES[name]} }}"""),
+        tmp_path,
+    )
+    profiles = [{"x": ((1, 1), (3, 12), (3, 12))}]
+    context = reprise.load(path, profiles=profiles, backend=backend, specialize="none")
+    oracle = InferenceSession(path)
+    for width in range(1, 13):
+        x = normal(2, width)
+        np.testing.assert_array_equal(context(x)["y"], oracle.run(None, {"x": x})[0], strict=True)
 
 
 def test_a_model_that_cannot_be_generic_says_why_and_still_runs(tmp_path, backend):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import reprise
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx import helper, numpy_helper
 from onnxruntime import InferenceSession
 from op_cases import parse
 from small_models import history, saved
@@ -150,3 +151,32 @@ def test_one_generic_program_grows_a_state_by_any_amount(tmp_path, backend, spec
             assert context.report()["state"][0]["in_place"] or most > capacity
     with pytest.raises(reprise.Error, match="capacity"):
         context(x[:1], mask)
+
+
+# As onnxruntime's model builder writes a decoder: the lengths come from the mask.
+GROUPED = """grouped (float[1, new, 64] x, int64[1, total] mask, float[1, 1, held, 16] past_k,
+    float[1, 1, held, 16] past_v)
+    => (float[] y, float[1, 1, total, 16] next_k, float[1, 1, total, 16] next_v)
+    <int64[1] one = {1}, int64 second = {1}> {
+    sum = ReduceSum<keepdims = 0>(mask, one)  last = Sub(sum, one)  lengths = Cast<to = 6>(last)
+    shape = Shape(mask)  size = Gather(shape, second)  all = Cast<to = 6>(size)
+    y, next_k, next_v = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1,
+        do_rotary = 1>(x, "", "", past_k, past_v, lengths, all, cosines, sines)
+}"""
+
+
+@pytest.mark.parametrize("specialize", ["eager", "none"])
+def test_grouped_attention_keeps_its_cache_as_state(tmp_path, backend, specialize):
+    model, random = parse(GROUPED), np.random.default_rng(0)
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    for name in ("cosines", "sines"):
+        model.graph.initializer.append(numpy_helper.from_array(random.random((12, 8), "f"), name))
+    path, mask = saved(model, tmp_path), np.ones((1, 12), np.int64)
+    options = {"states": {"past_*": "next_*"}, "capacity": 12, "specialize": specialize}
+    context, oracle = reprise.load(path, backend=backend, **options), InferenceSession(path)
+    keys = values = np.zeros((1, 1, 0, 16), np.float32)
+    for tokens in (4, 1, 6, 1):
+        x, seen = random.random((1, tokens, 64), "f"), mask[:, : keys.shape[2] + tokens]
+        y, keys, values = oracle.run(None, {"x": x, "mask": seen, "past_k": keys, "past_v": values})
+        assert_allclose(context(x, mask)["y"], y, 1e-4, 1e-5)
+    assert_allclose(context.state()["past_k"], keys, 1e-4, 1e-5)

@@ -113,3 +113,13 @@ PAST = {
 @pytest.mark.parametrize("words", PAST)
 def test_each_further_limit_is_named(refusal, tmp_path, words):
     assert words in refusal("build", saved(PAST[words], tmp_path))
+
+
+def test_files_that_onnxruntimes_tools_have_spoiled_say_how_to_make_them_again(refusal, tmp_path):
+    model = parse("g (float[2] x) => (uint8[2] y) { y = QuantizeLinear(x, scale) }")
+    model.graph.initializer.append(numpy_helper.from_array(np.float32(np.inf), "scale"))
+    assert "infinite attention mask" in refusal("build", saved(model, tmp_path))
+    model = parse(
+        "g (float[1, 8, 2, 2] x) => (float[] y) { y = com.microsoft.nchwc.ReorderInput(x) }"
+    )
+    assert "ORT_ENABLE_EXTENDED" in refusal("build", saved(model, tmp_path))

@@ -5,6 +5,7 @@
 
 #include "compiler/graph/algorithms/lines.h"
 #include "compiler/graph/flow.h"
+#include "compiler/onnx/ratios.h"
 #include "compiler/onnx/trace.h"
 
 enum {
@@ -115,6 +116,11 @@ static rp_expr resolve(rp_tracer *t, rp_expr e, int depth) {
   bool chosen = e->op == RP_OP_SELECT && args[0]->op == RP_OP_CONST;
   result = chosen ? args[2 - args[0]->i] : rp_rebuild(t->g, e, args);
   if (e->op == RP_OP_LOAD && result->op == RP_OP_LOAD) result = read_through(t, result, depth + 1);
+  if (result->op == RP_OP_CAST && result->type == RP_I64 &&
+      rp_dtype_is_float(result->args[0]->type))
+    result = rp_truncated(t->g, result->args[0]);
+  if (result->op == RP_OP_ADD && result->type == RP_I64)
+    result = rp_with_closest_bounds(t->g, result);
   // Expressions leave some functions of constants, such as floor, to the kernels.
   if (result->op != RP_OP_CONST && !result->traits) {
     rp_value *computed = rp_map(t->g, result->type, &(rp_shape){0}, result);
@@ -127,8 +133,7 @@ static rp_expr resolve(rp_tracer *t, rp_expr e, int depth) {
 rp_expr rp_known_at(rp_call *c, rp_value *x, int64_t position) {
   rp_graph *g = c->g;
   if (x->constant) return number_at(g, x->type, rp_value_data(g, x), position);
-  rp_shape capacity = x->shape;
-  for (int d = 0; d < capacity.rank; d++) capacity.dims[d] = rp_fixed(capacity.dims[d].value);
+  rp_shape capacity = rp_capacity_of(&x->shape);
   rp_index at;
   rp_unflatten(g, &capacity, rp_int(g, position), at.at);
   return resolve(tracer_of(c), rp_load(g, x, at.at), 0);
@@ -221,18 +226,13 @@ rp_dim rp_window_dim(rp_call *c, rp_expr size) {
   return rp_dim_of(g, g->whole_windows ? whole_window(g, size, tracer_of(c)) : size);
 }
 
-static rp_value *with_shape(rp_graph *g, rp_value *x, const rp_shape *shape) {
-  if (rp_same_shape(shape, &x->shape)) return x;
-  return rp_map(g, x->type, shape, rp_load(g, x, rp_index_of(g, shape, 0).at));
-}
-
 rp_value *rp_whole_windows(rp_call *c, rp_value *x) {
   rp_shape shape = x->shape;
   for (rp_dim *dim = shape.dims; dim < shape.dims + shape.rank; dim++) {
     rp_expr size = rp_rewrite(c->g, rp_dim_size(c->g, *dim), whole_window, tracer_of(c));
     if (size->op == RP_OP_CONST) *dim = rp_fixed(size->i);
   }
-  return with_shape(c->g, x, &shape);
+  return rp_with_shape(c->g, x, &shape);
 }
 
 rp_expr rp_settle(rp_call *c, rp_expr e) {
@@ -267,7 +267,7 @@ rp_value *rp_settle_shape(rp_call *c, rp_value *x) {
   rp_shape shape = x->shape;
   for (int d = 0; d < shape.rank; d++)
     shape.dims[d] = rp_fixed(rp_settle(c, rp_dim_size(c->g, shape.dims[d]))->i);
-  return with_shape(c->g, x, &shape);
+  return rp_with_shape(c->g, x, &shape);
 }
 
 static rp_exprs elements_of(rp_call *c, int k, bool integers) {

@@ -130,8 +130,7 @@ static const rp_operand *add_input(rp_graph *g, const char *name, const rp_tenso
 
 // The elements that are really there, dense at the start of the capacity, and then zeros.
 static rp_value *made_dense(rp_graph *g, rp_value *x) {
-  rp_shape capacity = x->shape;
-  for (int d = 0; d < capacity.rank; d++) capacity.dims[d] = rp_fixed(capacity.dims[d].value);
+  rp_shape capacity = rp_capacity_of(&x->shape);
   rp_index at = rp_index_of(g, &capacity, 0);
   rp_expr position = rp_flatten(g, &capacity, at.at);
   rp_unflatten(g, &x->shape, position, at.at);

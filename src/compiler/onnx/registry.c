@@ -120,6 +120,9 @@ static void survey_graph(survey *s, const rp_onnx_graph *graph, rp_opsets opsets
 static const char *reason(rp_arena *arena, const gap *missing) {
   const rp_onnx_node *node = missing->first;
   if (!strcmp(node->domain, "ai.onnx.ml")) return "; the ai.onnx.ml domain is not supported";
+  if (!strcmp(node->domain, "com.microsoft.nchwc"))
+    return "; onnxruntime laid this out for one CPU: give the original model, or save it at "
+           "ORT_ENABLE_EXTENDED";
   if (strstr(node->domain, ".training")) return "; training ops are not supported";
   if (!*node->domain && (!strncmp(node->op, "String", 6) || !strcmp(node->op, "RegexFullMatch") ||
                          !strcmp(node->op, "TfIdfVectorizer")))

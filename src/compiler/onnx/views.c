@@ -57,6 +57,12 @@ bool rp_shape_is_fixed(const rp_shape *shape) {
   return true;
 }
 
+rp_shape rp_capacity_of(const rp_shape *shape) {
+  rp_shape capacity = *shape;
+  for (int d = 0; d < shape->rank; d++) capacity.dims[d] = rp_fixed(shape->dims[d].value);
+  return capacity;
+}
+
 bool rp_same_shape(const rp_shape *a, const rp_shape *b) {
   for (int d = 0; d < a->rank && d < b->rank; d++)
     if (!same_dim(a->dims[d], b->dims[d])) return false;
@@ -161,6 +167,19 @@ rp_value *rp_convert(rp_graph *g, rp_value *x, rp_dtype type) {
   return x->type == type ? x : rp_map(g, type, &x->shape, rp_element(g, x));
 }
 
+rp_value *rp_with_shape(rp_graph *g, rp_value *x, const rp_shape *shape) {
+  if (rp_same_shape(shape, &x->shape)) return x;
+  return rp_map(g, x->type, shape, rp_load(g, x, rp_index_of(g, shape, 0).at));
+}
+
+rp_value *rp_at_capacity(rp_graph *g, rp_value *x) {
+  if (rp_shape_is_fixed(&x->shape)) return x;
+  rp_shape capacity = rp_capacity_of(&x->shape);
+  return rp_map(
+      g, x->type, &capacity,
+      rp_select(g, rp_within_counts(g, &x->shape, 0), rp_element(g, x), rp_integer(g, x->type, 0)));
+}
+
 static rp_shape axes_between(const rp_shape *shape, int first, int end) {
   rp_shape part = {0};
   for (int d = first; d < end; d++) part.dims[part.rank++] = shape->dims[d];
@@ -194,6 +213,17 @@ rp_value *rp_reshape(rp_graph *g, rp_value *x, const rp_shape *shape) {
 rp_value *rp_expand(rp_graph *g, rp_value *x, const rp_shape *shape) {
   if (rp_same_shape(&x->shape, shape)) return x;
   return rp_map(g, x->type, shape, rp_load_broadcast(g, x, shape, rp_index_of(g, shape, 0).at));
+}
+
+bool rp_conform(rp_graph *g, rp_value **x, const rp_shape *shape) {
+  const rp_shape *own = &(*x)->shape;
+  if (own->rank != shape->rank) return false;
+  for (int d = 0; d < own->rank; d++)
+    if (own->dims[d].kind == RP_DIM_FIXED && shape->dims[d].kind == RP_DIM_FIXED &&
+        own->dims[d].value != shape->dims[d].value)
+      return false;
+  *x = rp_expand(g, *x, shape);
+  return true;
 }
 
 rp_value *rp_transpose(rp_graph *g, rp_value *x, const int *order) {

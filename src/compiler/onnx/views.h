@@ -31,6 +31,7 @@ static inline uint32_t rp_axes_from(int first, int rank) { return (1U << rank) -
 // The size of an axis, which may count from the end. A counted one is refused.
 int64_t rp_fixed_dim(rp_graph *g, const rp_value *x, int64_t axis);
 bool rp_shape_is_fixed(const rp_shape *shape);
+rp_shape rp_capacity_of(const rp_shape *shape);
 bool rp_same_shape(const rp_shape *a, const rp_shape *b);
 void rp_shape_push(rp_graph *g, rp_shape *shape, rp_dim dim);
 // The product of the real sizes of the axes from `first` to below `end`.
@@ -53,8 +54,14 @@ rp_shape rp_broadcast(rp_graph *g, const rp_shape *a, const rp_shape *b);
 rp_expr rp_load_broadcast(rp_graph *g, rp_value *x, const rp_shape *shape, const rp_expr *index);
 
 rp_value *rp_convert(rp_graph *g, rp_value *x, rp_dtype type); // `x` itself if it has that type.
+// The same elements at the same indices, with other counts or capacities.
+rp_value *rp_with_shape(rp_graph *g, rp_value *x, const rp_shape *shape);
+// With fixed dimensions, and zeros past the counts: for an op whose rows do not meet.
+rp_value *rp_at_capacity(rp_graph *g, rp_value *x);
 rp_value *rp_reshape(rp_graph *g, rp_value *x, const rp_shape *shape);
 rp_value *rp_expand(rp_graph *g, rp_value *x, const rp_shape *shape);
+// Gives `x` this shape, unless their fixed sizes differ. Counts are compared in each run.
+bool rp_conform(rp_graph *g, rp_value **x, const rp_shape *shape);
 // Axis d of the result is axis `order[d]` of `x`.
 rp_value *rp_transpose(rp_graph *g, rp_value *x, const int *order);
 rp_value *rp_slice(rp_graph *g, rp_value *x, int axis, int64_t start, int64_t length);

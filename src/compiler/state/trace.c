@@ -29,8 +29,7 @@ static rp_value *enter(void *context, size_t k, rp_value *value) {
                   length->name);
   rp_shape shape = value->shape;
   shape.dims[role->axis] = rp_dim_of(g, size);
-  return role->given =
-             rp_map(g, value->type, &shape, rp_load(g, value, rp_index_of(g, &shape, 0).at));
+  return role->given = rp_with_shape(g, value, &shape);
 }
 
 static void check_next(rp_graph *g, const rp_input_role *role, const rp_graph_port *input,

@@ -25,18 +25,6 @@ rp_value *rp_after_past(rp_graph *g, rp_value *past, rp_value *x) {
   return past ? rp_concat(g, (rp_value *[]){past, x}, 2, 2) : x;
 }
 
-// Whether `x` can have this shape. Counts that must agree are compared in each run.
-static bool conform(rp_graph *g, rp_value **x, const rp_shape *shape) {
-  const rp_shape *own = &(*x)->shape;
-  if (own->rank != shape->rank) return false;
-  for (int d = 0; d < own->rank; d++)
-    if (own->dims[d].kind == RP_DIM_FIXED && shape->dims[d].kind == RP_DIM_FIXED &&
-        own->dims[d].value != shape->dims[d].value)
-      return false;
-  *x = rp_expand(g, *x, shape);
-  return true;
-}
-
 rp_attending rp_attending_of(rp_call *c, rp_value *q, rp_value *k, rp_value *v) {
   rp_graph *g = c->g;
   rp_require_float(g, q);
@@ -49,8 +37,8 @@ rp_attending rp_attending_of(rp_call *c, rp_value *q, rp_value *k, rp_value *v) 
   int64_t heads = ks[1].value;
   rp_require(c,
              q->shape.rank == 4 && heads > 0 && qs[1].value % heads == 0 &&
-                 conform(g, &k, RP_DIMS(qs[0], ks[1], ks[2], qs[3])) &&
-                 conform(g, &v, RP_DIMS(qs[0], ks[1], ks[2], v->shape.dims[3])),
+                 rp_conform(g, &k, RP_DIMS(qs[0], ks[1], ks[2], qs[3])) &&
+                 rp_conform(g, &v, RP_DIMS(qs[0], ks[1], ks[2], v->shape.dims[3])),
              "its queries (%s), keys (%s) and values (%s), by head, do not fit together",
              rp_shape_text(g, &q->shape), rp_shape_text(g, &k->shape), rp_shape_text(g, &v->shape));
   rp_shape shape = rp_shape_with(&q->shape, 3, ks[2]);
@@ -130,7 +118,7 @@ rp_value *rp_rotate(rp_call *c, rp_value *x, rp_value *cosines, rp_value *sines,
   rp_require_float(g, x);
   int64_t half = rp_fixed_dim(g, cosines, -1);
   rp_require(c,
-             conform(g, &sines, &cosines->shape) && cosines->shape.rank == (position ? 2 : 3) &&
+             rp_conform(g, &sines, &cosines->shape) && cosines->shape.rank == (position ? 2 : 3) &&
                  half > 0 && 2 * half <= rp_fixed_dim(g, x, 3),
              "its cosines (%s) and sines (%s) do not suit heads of depth %lld",
              rp_shape_text(g, &cosines->shape), rp_shape_text(g, &sines->shape),

@@ -4,6 +4,7 @@
 #include "compiler/graph/algorithms/lines.h"
 #include "compiler/onnx/codes.h"
 #include "compiler/onnx/layers.h"
+#include "compiler/onnx/ratios.h"
 
 static rp_value *floats(rp_graph *g, const rp_shape *shape, const double *items) {
   float *data = RP_NEW(g->arena, float, (size_t)rp_shape_elements(shape));
@@ -65,10 +66,15 @@ static void range(rp_call *c) {
   rp_expr span = rp_sub(g, rp_cast(g, known_scalar(c, 1), type), start), length;
   rp_expr delta = rp_settle(c, rp_cast(g, known_scalar(c, 2), type));
   if (rp_dtype_is_float(type)) {
-    double steps = ceil(rp_settle(c, span)->f / delta->f);
-    rp_require(c, delta->f != 0 && !isnan(steps),
-               "its step is zero, or its length is not a number");
-    length = rp_number(g, RP_I64, steps);
+
+    length = rp_truncated(
+        g, rp_unary(g, RP_OP_CEIL, rp_div(g, rp_cast(g, span, RP_F64), rp_cast(g, delta, RP_F64))));
+    if (!rp_follows_sizes(g, span) || span->op == RP_OP_CONST || !rp_fits_int(length)) {
+      double steps = ceil(rp_settle(c, span)->f / delta->f);
+      rp_require(c, delta->f != 0 && !isnan(steps),
+                 "its step is zero, or its length is not a number");
+      length = rp_number(g, RP_I64, steps);
+    }
   } else {
     rp_require(c, delta->i, "its step cannot be zero");
     span = rp_host_size(c, delta->i < 0 ? rp_unary(g, RP_OP_NEG, span) : span);

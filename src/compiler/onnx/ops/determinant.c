@@ -54,11 +54,12 @@ static void determinant(rp_call *c) {
   rp_shape shape = x->shape;
   shape.rank -= 2;
   int64_t n = rp_fixed_dim(g, x, -1), count = rp_shape_elements(&shape);
-  x = rp_reshape(g, rp_convert(g, x, rp_wide(type)), RP_SHAPE(count, n, n));
+  x = rp_reshape(g, rp_convert(g, rp_at_capacity(g, x), rp_wide(type)), RP_SHAPE(count, n, n));
   unsigned columns = n <= LARGEST_SPELLED_OUT ? (1U << n) - 1 : 0;
   rp_value *product = rp_map(g, x->type, RP_SHAPE(count), minor_of(g, x, 0, columns));
   while (!columns && x->shape.dims[1].value) x = eliminate(g, x, &product);
-  rp_set_output(c, 0, rp_convert(g, rp_reshape(g, product, &shape), type));
+  rp_shape capacity = rp_capacity_of(&shape);
+  rp_set_output(c, 0, rp_map(g, type, &shape, rp_element(g, rp_reshape(g, product, &capacity))));
 }
 
-RP_OPERATORS({.name = "Det", .since = 11, .lower = determinant});
+RP_OPERATORS(RP_COUNTED_OP(Det, 11, determinant));

@@ -1,6 +1,7 @@
 // onnxruntime's attention ops.
 #include <math.h>
 
+#include "compiler/graph/flow.h"
 #include "compiler/onnx/ops/attend.h"
 #include "compiler/onnx/ops/microsoft.h"
 
@@ -165,7 +166,7 @@ static rp_expr position_from(rp_graph *g, rp_value *ids, const rp_value *x) {
   rp_index at = rp_index_of(g, &x->shape, 0);
   ids = rp_convert(g, ids, RP_I64);
   if (rp_shape_elements(&ids->shape) == 1) return rp_add(g, rp_element(g, ids), at.at[2]);
-  return rp_load_broadcast(g, ids, RP_SHAPE(x->shape.dims[0].value, x->shape.dims[2].value),
+  return rp_load_broadcast(g, ids, RP_DIMS(x->shape.dims[0], x->shape.dims[2]),
                            (rp_expr[]){at.at[0], at.at[2]});
 }
 
@@ -174,27 +175,29 @@ static void rotary_embedding(rp_call *c) {
   rp_value *given = rp_input_value(c, 0),
            *tables[] = {rp_input_ranked(c, 2, 2), rp_input_ranked(c, 3, 2)};
   int64_t heads = rp_attr_int(c, "num_heads", 0), depth = rp_attr_int(c, "rotary_embedding_dim", 0);
-  if (!heads) heads = rp_fixed_dim(g, given, -1) / rp_max(2 * tables[0]->shape.dims[1].value, 1);
+  if (!heads) heads = rp_fixed_dim(g, given, -1) / rp_max(2 * rp_fixed_dim(g, tables[0], 1), 1);
   require_off(c, "is_packed_batching");
   if (rp_attr_float(c, "scale", 1) != 1) rp_unsupported(c, "a scale other than 1 is not supported");
   rp_value *x = given->shape.rank == 4 ? given : rp_split_heads(c, given, heads);
   for (int i = 0; i < 2 && depth > 0; i++)
-    tables[i] = rp_slice(g, tables[i], 1, 0, rp_min(depth / 2, tables[i]->shape.dims[1].value));
+    tables[i] = rp_slice(g, tables[i], 1, 0, rp_min(depth / 2, rp_fixed_dim(g, tables[i], 1)));
   x = rp_rotate(c, x, tables[0], tables[1], position_from(g, rp_input_value(c, 1), x),
                 rp_attr_int(c, "interleaved", 0));
   rp_set_output(c, 0, given->shape.rank == 4 ? x : rp_join_heads(g, x));
 }
 
 // A cache of `capacity` with each row's first `held` positions from `past`, then `x`, then zeros.
-static rp_value *append(rp_call *c, rp_value *past, rp_value *x, rp_expr held, int64_t capacity) {
+static rp_value *append(rp_call *c, rp_value *past, rp_value *x, rp_expr held, rp_dim capacity) {
   rp_graph *g = c->g;
-  rp_shape shape = rp_shape_with(&x->shape, 2, rp_fixed(capacity));
-  rp_expr position = rp_var(g, 2, capacity),
-          element = rp_along(g, x, NULL, 2, rp_sub(g, position, held));
+  rp_shape shape = rp_shape_with(&x->shape, 2, capacity);
+  rp_expr position = rp_var(g, 2, capacity.value), token = rp_sub(g, position, held);
+  rp_expr element = rp_along(g, x, NULL, 2, token);
+  if (x->shape.dims[2].kind != RP_DIM_FIXED)
+    element = rp_when(g, rp_is_present(g, x, 2, token), element);
   if (past) {
     rp_shape expected = rp_shape_with(&x->shape, 2, past->shape.dims[2]);
     rp_require_same_type(g, past, x);
-    rp_require(c, rp_same_shape(&past->shape, &expected),
+    rp_require(c, rp_conform(g, &past, &expected),
                "its past (%s) does not suit its keys or values by head (%s)",
                rp_shape_text(g, &past->shape), rp_shape_text(g, &x->shape));
     element =
@@ -228,32 +231,50 @@ static void split_grouped(rp_call *c, rp_value **parts) {
   require_off(c, "qk_output");
 }
 
+// The cache's next size. One that is longer than `total` is a buffer of a fixed size.
+static rp_dim cache_size(rp_graph *g, rp_expr before, rp_expr tokens, rp_expr total) {
+  if (!g->whole_windows || before->op == RP_OP_CONST)
+    return rp_dim_of(g, rp_most(g, total, before));
+  rp_expr grown = rp_add(g, before, tokens); // As a state that grows must.
+  if (grown != total) rp_demand(g, rp_equal(g, grown, total), RP_FAULT_SHAPE);
+  return rp_dim_of(g, grown);
+}
+
 static void group_query_attention(rp_call *c) {
   rp_graph *g = c->g;
   rp_value *parts[3], *past = rp_has_input(c, 3) ? rp_input_ranked(c, 3, 4) : NULL;
   split_grouped(c, parts);
-  int64_t batch = parts[0]->shape.dims[0].value, tokens = parts[0]->shape.dims[2].value,
-          total = rp_input_int(c, 6);
-  int64_t before = past ? past->shape.dims[2].value : 0, capacity = rp_max(total, before);
-  rp_require(c, total >= tokens && parts[1]->shape.dims[2].value == tokens,
+  const rp_dim *dims = parts[0]->shape.dims;
+  rp_exprs totals = rp_input_sizes(c, 6);
+  rp_require(c, totals.count == 1, "its total_sequence_length must be one number");
+  rp_dim all = rp_sized_dim(c, totals.items[0]);
+  rp_expr tokens = rp_dim_size(g, dims[2]), total = rp_dim_size(g, all);
+  rp_expr before = rp_dim_size(g, past ? past->shape.dims[2] : rp_fixed(0));
+  rp_dim capacity = cache_size(g, before, tokens, total);
+  rp_expr enough = rp_and(g, rp_at_most(g, tokens, total),
+                          rp_equal(g, rp_dim_size(g, parts[1]->shape.dims[2]), tokens));
+  rp_require(c, !rp_is_int(enough, false),
              "it needs a key for each query, and no more than total_sequence_length");
-  rp_value *lengths = rp_reshape(g, rp_convert(g, rp_input_value(c, 5), RP_I64), RP_SHAPE(batch));
-  rp_expr length = rp_with(g, RP_OP_ADD, rp_element(g, lengths), 1);
+  if (!rp_is_int(enough, true)) rp_demand(g, enough, RP_FAULT_SHAPE);
+  rp_value *lengths = rp_reshape(g, rp_convert(g, rp_input_value(c, 5), RP_I64), RP_DIMS(dims[0]));
+  rp_expr length = rp_with(g, RP_OP_ADD, rp_element(g, lengths), 1), zero = rp_int(g, 0);
   // A first prompt is padded on the right. Later tokens follow what each row holds.
-  bool first = total == tokens;
-  rp_expr fits = rp_and(g, rp_in_range(g, length, capacity + 1),
-                        first ? rp_bool(g, true)
-                              : rp_in_range(g, rp_with(g, RP_OP_SUB, length, tokens), before + 1));
+  rp_expr first = rp_equal(g, total, tokens),
+          held = rp_select(g, first, zero, rp_sub(g, length, tokens));
+  rp_expr fits = rp_and(
+      g, rp_and(g, rp_at_most(g, zero, length), rp_at_most(g, length, rp_dim_size(g, capacity))),
+      rp_and(g, rp_at_most(g, zero, held), rp_at_most(g, held, before)));
   length =
       rp_element(g, rp_map(g, RP_I32, &lengths->shape, rp_check(g, length, fits, RP_FAULT_INDEX)));
-  rp_expr held = first ? rp_int(g, 0) : rp_with(g, RP_OP_SUB, length, tokens);
+  held = rp_select(g, first, zero, rp_sub(g, length, tokens));
 
   bool interleaved = rp_attr_int(c, "rotary_interleaved", 0),
        rotates = rp_attr_int(c, "do_rotary", 0);
   rp_value *cosines = rp_input_optional(c, 7), *sines = rp_input_optional(c, 8),
            *ids = rp_input_optional(c, 9);
   rp_require(c, !rotates || (cosines && sines), "do_rotary needs cos_cache and sin_cache");
-  rp_expr position = ids ? position_from(g, ids, parts[0]) : rp_add(g, held, rp_var(g, 2, tokens));
+  rp_expr position =
+      ids ? position_from(g, ids, parts[0]) : rp_add(g, held, rp_var(g, 2, dims[2].value));
   for (int i = 0; i < 3; i++) {
     if (i < 2 && rotates) parts[i] = rp_rotate(c, parts[i], cosines, sines, position, interleaved);
     if (i)
@@ -269,7 +290,7 @@ static void group_query_attention(rp_call *c) {
   if (window >= 0) rp_hide_unless(g, &a, rp_with(g, RP_OP_LT, age, window));
   if (rp_has_input(c, 10)) {
     rp_value *bias = rp_input_ranked(c, 10, 4);
-    rp_shape shape = rp_shape_with(&a.shape, 3, rp_fixed(total));
+    rp_shape shape = rp_shape_with(&a.shape, 3, all);
     rp_add_bias(g, &a, rp_load_broadcast(g, bias, &shape, rp_index_of(g, &a.shape, 0).at));
   }
   if (rp_attr_int(c, "smooth_softmax", 0) == 1) a.sink = rp_int(g, 0);
@@ -282,9 +303,9 @@ static void group_query_attention(rp_call *c) {
 
 RP_OPERATORS(RP_MICROSOFT_OP(Attention, attention, .flags = RP_TAKES_COUNTED,
                              .note = "No shared buffer or 4-D mask."),
-             RP_MICROSOFT_OP(QAttention, quantized_attention),
+             RP_MICROSOFT_OP(QAttention, quantized_attention, .flags = RP_TAKES_COUNTED),
              RP_MICROSOFT_OP(MultiHeadAttention, multi_head_attention, .flags = RP_TAKES_COUNTED,
                              .note = "No shared buffer or beams."),
-             RP_MICROSOFT_OP(GroupQueryAttention, group_query_attention,
+             RP_MICROSOFT_OP(GroupQueryAttention, group_query_attention, .flags = RP_TAKES_COUNTED,
                              .note = "No quantised or window-sized cache, and no query_seqlens."),
-             RP_MICROSOFT_OP(RotaryEmbedding, rotary_embedding));
+             RP_MICROSOFT_OP(RotaryEmbedding, rotary_embedding, .flags = RP_TAKES_COUNTED));

@@ -137,11 +137,12 @@ static void group_norm(rp_call *c) {
   x = sum_of(c, rp_plus(g, x, skip, rp_wide(type)), 4, 1);
   const rp_dim *dims = x->shape.dims;
   int64_t groups = rp_attr_required_int(c, "groups");
-  rp_require(c, groups > 0 && dims[3].value % groups == 0, "groups must divide its %lld channels",
-             (long long)dims[3].value);
+  rp_require(c, groups > 0 && rp_fixed_dim(g, x, 3) % groups == 0,
+             "groups must divide its %lld channels", (long long)dims[3].value);
   const rp_shape *each = RP_SHAPE(groups, dims[3].value / groups);
-  rp_value *y = rp_reshape(
-      g, x, RP_SHAPE(dims[0].value, dims[1].value * dims[2].value, groups, dims[3].value / groups));
+  rp_value *y = rp_reshape(g, x,
+                           RP_DIMS(dims[0], rp_dim_of(g, rp_shape_size(g, &x->shape, 1, 3)),
+                                   each->dims[0], each->dims[1]));
   y = rp_normalize(g, y, rp_moments_of(g, y, 1U << 1 | 1U << 3, true),
                    rp_attr_float(c, "epsilon", 1e-5), rp_reshape(g, rp_input_value(c, 1), each),
                    rp_reshape(g, rp_input_value(c, 2), each), y->type);
@@ -212,7 +213,7 @@ RP_OPERATORS(OP(Gelu, gelu, EXACT), OP(BiasGelu, gelu, EXACT), OP(FastGelu, gelu
              OP(FusedConv, fused_conv, 0), OP(FusedGemm, fused_gemm, 0),
              OP(NhwcConv, channels_last_conv, 0), OP(FusedMatMul, fused_matmul, 0),
              OP(TransposeMatMul, fused_matmul, 0), OP(EmbedLayerNormalization, embed_norm, 0),
-             RP_MICROSOFT_OP(GroupNorm, group_norm), RP_MICROSOFT_OP(SkipGroupNorm, group_norm),
+             OP(GroupNorm, group_norm, 0), OP(SkipGroupNorm, group_norm, 0),
              {.name = "SimplifiedLayerNormalization",
               .since = 1,
               .lower = simplified_norm,

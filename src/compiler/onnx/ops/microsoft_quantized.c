@@ -294,6 +294,7 @@ static void gather_blocks(rp_call *c) {
           each = type == RP_U8 ? 8 / bits : 1;
   if (rp_dtype_is_float(type)) rp_unsupported(c, "its table must hold integers");
   rp_require(c, size > 0, "its block_size must be positive");
+  for (int d = 0; d < rank; d++) rp_fixed_dim(g, data, d);
   rp_shape table = data->shape, shape = {0};
   table.dims[rank - 1].value *= each;
   rp_shape blocks =
@@ -341,5 +342,6 @@ RP_OPERATORS(OP(QLinearAdd, binary, ADD), OP(QLinearMul, binary, MUL),
              RP_MICROSOFT_OP(MatMulNBits, matmul_bits, .flags = RP_TAKES_COUNTED,
                              .note = "The weights are expanded at the build, but for large ones "
                                      "with fp32 scales on the CPU."),
-             RP_MICROSOFT_OP(GatherBlockQuantized, gather_blocks, .flags = RP_TAKES_CODES,
+             RP_MICROSOFT_OP(GatherBlockQuantized, gather_blocks,
+                             .flags = RP_TAKES_COUNTED | RP_TAKES_CODES,
                              .note = "Integer tables. An index out of range fails the run."));

@@ -1,6 +1,8 @@
 // The quantised ops. Their integer products run as fp32 contractions, on the tuned kernels: fp32
 // holds every partial sum exactly as long as few enough terms go into it. A target with
 // products of bytes gets a deep one whole, in integers.
+#include <math.h>
+
 #include "compiler/graph/algorithms/lines.h"
 #include "compiler/onnx/codes.h"
 #include "compiler/onnx/layers.h"
@@ -45,7 +47,12 @@ static granularity granularity_of(rp_call *c) {
 
 static rp_expr scale_of(rp_call *c, int k, const rp_value *x, granularity grain) {
   rp_input_operand(c, k);
-  return rp_cast(c->g, parameter(c, k, x, grain), RP_F32);
+  rp_expr scale = rp_cast(c->g, parameter(c, k, x, grain), RP_F32);
+  rp_require(c, scale->op != RP_OP_CONST || isfinite(scale->f),
+             "its scale is %g, as when calibration meets an infinite attention mask. Quantise the "
+             "model again without this tensor",
+             scale->f);
+  return scale;
 }
 
 static void give(rp_call *c, rp_dtype type, const rp_shape *shape, rp_expr held) {

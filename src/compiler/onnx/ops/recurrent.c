@@ -12,8 +12,9 @@ enum { MOST_STEPS = 1 << 15, FEW_ROWS = 4 };
 typedef struct {
   rp_graph *g;
   int gates;
-  rp_call *quantizer; // Set if products round their inputs to 8 bits first.
-  int64_t steps, directions, batch, units;
+  rp_call *quantizer;                      // Set if products round their inputs to 8 bits first.
+  int64_t steps, directions, batch, units; // Capacities, where the input's sizes are counted.
+  rp_dim real_steps, real_batch;
   bool batch_first, reverse, couple_gates, reset_after;
   double clip;
   rp_activation functions[2][3];
@@ -171,22 +172,26 @@ static void read_functions(rp_call *c, network *n) {
   n->reset_after = n->gates == GRU && rp_attr_int(c, "linear_before_reset", 0);
 }
 
+// At its capacity, like everything in between the op's two ends.
 static rp_value *input_shaped(rp_call *c, int k, const rp_shape *shape) {
   rp_value *x = rp_input_optional(c, k);
   if (!x) return NULL;
-  rp_require(c, rp_same_shape(&x->shape, shape), "its input %d must have the shape %s, not %s", k,
+  rp_require(c, rp_conform(c->g, &x, shape), "its input %d must have the shape %s, not %s", k,
              rp_shape_text(c->g, shape), rp_shape_text(c->g, &x->shape));
   if (k != 4) rp_require_same_type(c->g, rp_input_value(c, 0), x);
-  return x;
+  return rp_at_capacity(c->g, x);
 }
 
 static rp_value *swap_if(rp_graph *g, bool swap, rp_value *x) {
   return swap ? rp_transpose(g, x, (const int[]){1, 0, 2}) : x;
 }
 
+static rp_shape real_state(const network *n) { return rp_shape_with(&n->state, 1, n->real_batch); }
+
 static rp_value *first_state(rp_call *c, const network *n, int k) {
-  rp_value *x =
-      input_shaped(c, k, n->batch_first ? RP_SHAPE(n->batch, n->directions, n->units) : &n->state);
+  rp_shape shape = real_state(n);
+  if (n->batch_first) shape = *RP_DIMS(shape.dims[1], shape.dims[0], shape.dims[2]);
+  rp_value *x = input_shaped(c, k, &shape);
   return rp_map(c->g, n->inputs->type, &n->state,
                 x ? rp_element(c->g, swap_if(c->g, n->batch_first, x)) : rp_int(c->g, 0));
 }
@@ -213,6 +218,21 @@ static rp_value *weights_of(rp_call *c, const network *n, int k, int64_t depth) 
   return rp_map(g, RP_F32, shape, rp_mul(g, rp_sub(g, code, factors[1]), factors[0]));
 }
 
+// NULL if every row runs for all steps. Those past the batch's count run for none.
+static rp_value *lengths_of(rp_call *c, const network *n) {
+  rp_graph *g = c->g;
+  const rp_shape *rows = RP_DIMS(n->real_batch);
+  rp_value *given = input_shaped(c, 4, rows);
+  rp_expr length = rp_dim_size(g, n->real_steps);
+  if (given) {
+    rp_expr own = rp_cast(g, rp_element(g, given), RP_I64);
+    length = rp_check(g, own, rp_and(g, rp_less(g, rp_int(g, -1), own), rp_at_most(g, own, length)),
+                      RP_FAULT_INDEX);
+  }
+  length = rp_when(g, rp_within_counts(g, rows, 0), length);
+  return length->op == RP_OP_CONST && !given ? NULL : rp_map(g, RP_I32, RP_SHAPE(n->batch), length);
+}
+
 static void read_inputs(rp_call *c, network *n, rp_value *x) {
   rp_graph *g = c->g;
   int64_t width = n->gates * n->units, features = x->shape.dims[2].value;
@@ -230,12 +250,7 @@ static void read_inputs(rp_call *c, network *n, rp_value *x) {
     n->inputs =
         rp_map(g, n->inputs->type, shape,
                rp_add(g, rp_element(g, n->inputs), RP_LOAD(g, n->bias, at.at[2], at.at[3])));
-  rp_value *lengths = input_shaped(c, 4, RP_SHAPE(n->batch));
-  if (lengths) {
-    rp_expr length = rp_cast(g, rp_element(g, lengths), RP_I64);
-    n->lengths = rp_map(g, RP_I32, &lengths->shape,
-                        rp_check(g, length, rp_in_range(g, length, n->steps + 1), RP_FAULT_INDEX));
-  }
+  n->lengths = lengths_of(c, n);
   n->h = first_state(c, n, 5);
   if (n->gates != LSTM) return;
   n->c = first_state(c, n, 6);
@@ -247,8 +262,9 @@ static rp_value *all_states(const network *n, rp_value *by_step, rp_dtype type) 
   rp_graph *g = n->g;
   rp_index at = rp_index_of(g, &by_step->shape, 0);
   rp_expr state = rp_along(g, by_step, NULL, 0, in_order(n, at.at[0], at.at[1], at.at[2]));
-  rp_value *y = rp_map(g, type, &by_step->shape,
-                       rp_when(g, rp_less(g, at.at[0], length_of(n, at.at[2])), state));
+  rp_value *y =
+      rp_map(g, type, RP_DIMS(n->real_steps, n->state.dims[0], n->real_batch, n->state.dims[2]),
+             rp_when(g, rp_less(g, at.at[0], length_of(n, at.at[2])), state));
   return n->batch_first ? rp_transpose(g, y, (const int[]){2, 0, 1, 3}) : y;
 }
 
@@ -264,8 +280,9 @@ static void recurrent(rp_call *c) {
   rp_value *x = swap_if(g, n.batch_first, rp_input_ranked(c, 0, 3));
   rp_require_float(g, x);
   rp_require(c, !n.quantizer || x->type == RP_F32, "its input must be float32");
-  n.steps = x->shape.dims[0].value;
-  n.batch = x->shape.dims[1].value;
+  n.steps = (n.real_steps = x->shape.dims[0]).value;
+  n.batch = (n.real_batch = x->shape.dims[1]).value;
+  rp_fixed_dim(g, x, 2);
   n.units = rp_attr_int(c, "hidden_size",
                         rp_input_ranked(c, 2, 3)->shape.dims[n.quantizer ? 1 : 2].value);
   rp_small_size(c, "hidden_size", n.units);
@@ -277,7 +294,7 @@ static void recurrent(rp_call *c) {
   n.row = rp_var(g, 1, n.batch);
   n.unit = rp_var(g, 2, n.units);
   read_functions(c, &n);
-  read_inputs(c, &n, x);
+  read_inputs(c, &n, rp_at_capacity(g, x));
   rp_value **states = RP_NEW(g->arena, rp_value *, (size_t)n.steps);
   for (int64_t step = 0; step < n.steps; step++) {
     take_step(&n, step);
@@ -287,18 +304,16 @@ static void recurrent(rp_call *c) {
                               : rp_slice(g, rp_unsqueeze(g, n.h, 0), 0, 0, 0);
   rp_set_output(c, 0, all_states(&n, by_step, x->type));
   rp_expr ran = rp_less(g, rp_int(g, 0), length_of(&n, n.row));
+  rp_shape last = real_state(&n);
   for (int k = 1; k <= (n.c ? 2 : 1); k++)
     rp_set_output(
         c, k,
         swap_if(g, n.batch_first,
-                rp_map(g, x->type, &n.state, rp_when(g, ran, rp_element(g, k == 1 ? n.h : n.c)))));
+                rp_map(g, x->type, &last, rp_when(g, ran, rp_element(g, k == 1 ? n.h : n.c)))));
 }
 
-#define OP(op)                                                                                     \
-  {                                                                                                \
-    .name = #op, .since = 7, .lower = recurrent, .variant = (op),                                  \
-    .note = "Up to 32,768 time steps."                                                             \
-  }
+#define OP(op) RP_COUNTED_OP(op, 7, recurrent, .variant = (op), .note = "Up to 32,768 time steps.")
 
 RP_OPERATORS(OP(RNN), OP(GRU), OP(LSTM),
-             RP_MICROSOFT_OP(DynamicQuantizeLSTM, recurrent, .variant = LSTM | QUANTIZED));
+             RP_MICROSOFT_OP(DynamicQuantizeLSTM, recurrent, .flags = RP_TAKES_COUNTED,
+                             .variant = LSTM | QUANTIZED));

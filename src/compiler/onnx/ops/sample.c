@@ -4,28 +4,31 @@
 typedef enum { ZEROS, BORDER, REFLECTION } padding;
 
 // Folds `x` into the range from `low` to `low + span`, as between two mirrors.
-static rp_expr reflect(rp_graph *g, rp_expr x, double low, double span) {
-  if (span <= 0) return rp_like(g, x, 0);
-  x = rp_by(g, RP_OP_MOD, rp_unary(g, RP_OP_ABS, rp_by(g, RP_OP_SUB, x, low)), 2 * span);
-  return rp_by(g, RP_OP_ADD, rp_least(g, x, rp_sub(g, rp_like(g, x, 2 * span), x)), low);
+static rp_expr reflect(rp_graph *g, rp_expr x, double low, rp_expr span) {
+  rp_expr lap = rp_by(g, RP_OP_MUL, span, 2);
+  x = rp_binary(g, RP_OP_MOD, rp_unary(g, RP_OP_ABS, rp_by(g, RP_OP_SUB, x, low)), lap);
+  return rp_when(g, rp_less(g, rp_like(g, x, 0), span),
+                 rp_by(g, RP_OP_ADD, rp_least(g, x, rp_sub(g, lap, x)), low));
 }
 
 // The coordinate is brought near the image first, so that one of any size gives exact positions.
-static rp_taps grid_taps(rp_graph *g, rp_expr x, int64_t size, int count, padding pad,
-                         bool corners) {
-  double span = (double)(size - corners), low = corners ? 0 : -0.5;
-  x = rp_by(g, RP_OP_MUL, rp_with(g, RP_OP_ADD, x, 1), span / 2);
+static rp_taps grid_taps(rp_graph *g, rp_expr x, rp_dim dim, int count, padding pad, bool corners) {
+  double low = corners ? 0 : -0.5;
+  rp_expr last = rp_with(g, RP_OP_SUB, rp_dim_size(g, dim), 1);
+  rp_expr span = rp_cast(g, rp_with(g, RP_OP_ADD, last, !corners), x->type);
+  x = rp_mul(g, rp_with(g, RP_OP_ADD, x, 1), rp_by(g, RP_OP_MUL, span, 0.5));
   if (!corners) x = rp_by(g, RP_OP_ADD, x, low);
-  x = pad == REFLECTION ? reflect(g, x, low, span) : rp_clamp(g, x, -3, (double)size + 2);
-  if (pad != ZEROS && count < 4) x = rp_clamp(g, x, 0, (double)size - 1);
-  rp_taps taps =
-      rp_taps_around(g, count == 1 ? rp_unary(g, RP_OP_RINT, x) : x, size, (int)rp_max(count, 2));
+  x = pad == REFLECTION ? reflect(g, x, low, span) : rp_clamp(g, x, -3, (double)dim.value + 2);
+  if (pad != ZEROS && count < 4)
+    x = rp_least(g, rp_by(g, RP_OP_MAX, x, 0), rp_cast(g, last, x->type));
+  rp_taps taps = rp_taps_around(g, count == 1 ? rp_unary(g, RP_OP_RINT, x) : x, dim.value,
+                                (int)rp_max(count, 2));
   taps.count = count;
   for (int i = 0; i < count && pad != ZEROS; i++) {
     rp_expr at = taps.position[i];
     if (pad == REFLECTION && count == 4)
       at = rp_cast(g, reflect(g, rp_cast(g, at, x->type), low, span), RP_I64);
-    taps.position[i] = rp_within(g, at, 0, size - 1);
+    taps.position[i] = rp_least(g, rp_with(g, RP_OP_MAX, at, 0), last);
   }
   return taps;
 }
@@ -54,32 +57,37 @@ static void grid_sample(rp_call *c) {
     point.at[spatial + 1] = rp_int(g, spatial - 1 - d);
     rp_expr coordinate = rp_load(g, grid, point.at);
     if (x->type == RP_F64) coordinate = rp_cast(g, coordinate, RP_F64);
-    rp_taps along = grid_taps(g, coordinate, rp_fixed_dim(g, x, d + 2), count, pad, corners);
+    rp_taps along = grid_taps(g, coordinate, x->shape.dims[d + 2], count, pad, corners);
     at.at[d + 2] = along.position[0];
     if (count > 1) taps[d + 2] = along;
   }
-  rp_set_output(c, 0, rp_map(g, x->type, &shape, rp_blend(g, x, at, taps)));
+  rp_set_output(c, 0, rp_map(g, x->type, &shape, rp_blend(g, rp_at_capacity(g, x), at, taps)));
 }
 
 static void affine_grid(rp_call *c) {
   rp_graph *g = c->g;
   rp_value *theta = rp_input_ranked(c, 0, 3);
-  rp_ints size = rp_input_ints(c, 1);
+  rp_shape image = rp_input_shape(c, 1), shape = rp_line(image.dims[0]);
   bool corners = rp_attr_int(c, "align_corners", 0);
-  int spatial = (int)rp_min(size.count, RP_MAX_RANK) - 2;
+  int spatial = image.rank - 2;
   rp_require_float(g, theta);
   rp_require(
-      c, spatial > 0 && rp_same_shape(&theta->shape, RP_SHAPE(size.items[0], spatial, spatial + 1)),
+      c,
+      spatial > 0 &&
+          rp_conform(g, &theta, RP_DIMS(image.dims[0], rp_fixed(spatial), rp_fixed(spatial + 1))),
       "its theta (%s) does not suit its size", rp_shape_text(g, &theta->shape));
-  size.items[1] = size.items[0];
-  rp_shape shape = rp_shape_of(spatial + 1, size.items + 1);
+  for (int d = 0; d < spatial; d++) rp_shape_push(g, &shape, image.dims[d + 2]);
   rp_shape_push(g, &shape, rp_fixed(spatial));
   rp_index at = rp_index_of(g, &shape, 0);
   rp_expr sum = RP_LOAD(g, theta, at.at[0], at.at[spatial + 1], rp_int(g, spatial));
   for (int d = 0; d < spatial; d++) {
-    int64_t length = rp_small_size(c, "size", size.items[d + 2]);
-    rp_expr x = rp_scaled(g, at.at[d + 1], 2, rp_int(g, length > 1 ? 1 - length : -corners));
-    x = rp_with(g, RP_OP_DIV, rp_cast(g, x, sum->type), rp_max(length - corners, 1));
+    rp_small_size(c, "size", image.dims[d + 2].value);
+    rp_expr length = rp_dim_size(g, image.dims[d + 2]), one = rp_int(g, 1);
+    rp_expr x = rp_scaled(
+        g, at.at[d + 1], 2,
+        rp_select(g, rp_less(g, one, length), rp_sub(g, one, length), rp_int(g, -corners)));
+    x = rp_div(g, rp_cast(g, x, sum->type),
+               rp_cast(g, rp_most(g, rp_with(g, RP_OP_SUB, length, corners), one), sum->type));
     sum = rp_add(
         g, sum,
         rp_mul(g, x, RP_LOAD(g, theta, at.at[0], at.at[spatial + 1], rp_int(g, spatial - 1 - d))));
@@ -212,12 +220,12 @@ static void col2im(rp_call *c) {
                           rp_when(g, hit, term)));
 }
 
-RP_OPERATORS({.name = "GridSample", .since = 16, .lower = grid_sample, .flags = RP_TAKES_COUNTED},
+RP_OPERATORS(RP_COUNTED_OP(GridSample, 16, grid_sample),
              {.name = "GridSample",
               .since = 1,
               .lower = grid_sample,
               .flags = RP_TAKES_COUNTED,
               .domain = "com.microsoft"},
-             {.name = "AffineGrid", .since = 20, .lower = affine_grid},
+             RP_COUNTED_OP(AffineGrid, 20, affine_grid),
              {.name = "DeformConv", .since = 19, .lower = deform_conv},
              {.name = "Col2Im", .since = 18, .lower = col2im});

@@ -38,27 +38,32 @@ static void size(rp_call *c) {
   rp_set_output(c, 0, sizes_value(c->g, &(rp_shape){0}, &count));
 }
 
+// Gives the constant part of the product `e`, and lists its other factors.
+static rp_expr factorise(rp_graph *g, rp_expr e, rp_exprs *factors) {
+  if (e->op == RP_OP_CONST) return e;
+  if (e->op == RP_OP_MUL && e->args[0]->lo >= 0 && e->args[1]->lo >= 0) {
+    rp_expr first = factorise(g, e->args[0], factors);
+    return rp_mul(g, first, factorise(g, e->args[1], factors));
+  }
+  RP_PUSH(g->arena, *factors, e);
+  return rp_int(g, 1);
+}
+
 // What is left of `from` for one axis of `to`. Counts on both sides cancel, so that a shape such as
 // (count, -1) keeps its fixed part fixed, and survives a count of zero.
-static rp_dim remaining(rp_call *c, rp_shape from, rp_shape to) {
+static rp_dim remaining(rp_call *c, const rp_shape *from, const rp_shape *to) {
   rp_graph *g = c->g;
-  for (rp_dim *a = from.dims; a < from.dims + from.rank; a++)
-    for (rp_dim *b = to.dims; b < to.dims + to.rank && a->kind == RP_DIM_COUNTED; b++) {
-      if (b->kind != RP_DIM_COUNTED) continue;
-      rp_affine left, right;
-      rp_affine_of(rp_dim_size(g, *a), &left);
-      rp_affine_of(rp_dim_size(g, *b), &right);
-      if (rp_dim_size(g, *a) == rp_dim_size(g, *b)) {
-        *a = *b = rp_fixed(1);
-      } else if (left.count == 1 && right.count == 1 && !left.constant && !right.constant &&
-                 left.terms[0].atom == right.terms[0].atom) {
-        *a = rp_fixed(left.terms[0].scale);
-        *b = rp_fixed(right.terms[0].scale);
-      }
-    }
-  rp_expr others = rp_shape_size(g, &to, 0, to.rank);
+  rp_exprs above = {0}, below = {0};
+  rp_expr all = factorise(g, rp_shape_size(g, from, 0, from->rank), &above);
+  rp_expr others = factorise(g, rp_shape_size(g, to, 0, to->rank), &below), counted = rp_int(g, 1);
+  RP_EACH (b, below) {
+    RP_EACH (a, above)
+      if (*a == *b) *a = *b = rp_int(g, 1);
+    others = rp_mul(g, others, *b);
+  }
+  RP_EACH (a, above) counted = rp_mul(g, counted, *a);
   rp_require(c, !rp_is_int(others, 0), "a size of -1 beside a size of 0 is ambiguous");
-  return rp_sized_dim(c, rp_div(g, rp_shape_size(g, &from, 0, from.rank), others));
+  return rp_sized_dim(c, rp_div(g, rp_mul(g, counted, all), others));
 }
 
 static void reshape(rp_call *c) {
@@ -80,7 +85,7 @@ static void reshape(rp_call *c) {
                   : left ? rp_fixed(1)
                          : rp_sized_dim(c, *at));
   }
-  if (open >= 0) to.dims[open] = remaining(c, x->shape, to);
+  if (open >= 0) to.dims[open] = remaining(c, &x->shape, &to);
   rp_set_output(c, 0, rp_reshape(g, x, &to));
 }
 

@@ -2,6 +2,7 @@
 // matrix, and a long one is two of those with twiddle factors in between.
 #include <math.h>
 
+#include "compiler/graph/flow.h"
 #include "compiler/onnx/ops/taps.h"
 
 enum { LONGEST_DIRECT = 512, LARGEST_MATRIX = 1 << 27 };
@@ -102,12 +103,14 @@ static void dft(rp_call *c) {
                      last + 1);
   bool inverse = rp_attr_int(c, "inverse", 0), onesided = rp_attr_int(c, "onesided", 0),
        to_real = inverse && onesided;
-  int64_t parts = parts_of(c, x), given = x->shape.dims[axis].value;
+  int64_t parts = parts_of(c, x), given = rp_fixed_dim(g, x, axis);
   int64_t length = rp_has_input(c, 1) ? rp_input_int(c, 1) : to_real ? 2 * (given - 1) : given;
   rp_require(c, axis < last && length > 0, "it needs a signal axis and a positive length");
   transform t = {length, onesided && !inverse ? length / 2 + 1 : length, to_real ? 1 : 2,
                  inverse ? 1 : -1};
 
+  rp_shape shape = rp_shape_with(&x->shape, axis, rp_fixed(t.bins));
+  x = rp_at_capacity(g, x);
   rp_shape others = rp_shape_with(&x->shape, axis, rp_fixed(1));
   others.rank--;
   const rp_shape *lines = RP_SHAPE(rp_shape_elements(&others), length, parts);
@@ -124,7 +127,6 @@ static void dft(rp_call *c) {
   }
   rp_value *y = transform_rows(g, rp_map(g, rp_wide(x->type), lines, sample), t);
 
-  rp_shape shape = rp_shape_with(&x->shape, axis, rp_fixed(t.bins));
   shape.dims[last] = rp_fixed(t.parts);
   from = at = rp_index_of(g, &shape, 0);
   from.at[axis] = rp_int(g, 0);
@@ -141,15 +143,22 @@ static void stft(rp_call *c) {
   int64_t batch = x->shape.dims[0].value, samples = x->shape.dims[1].value, parts = parts_of(c, x);
   int64_t step = rp_input_int(c, 1);
   int64_t length = rp_has_input(c, 3) ? rp_input_int(c, 3)
-                   : window           ? window->shape.dims[0].value
-                                      : samples;
+                   : window           ? rp_fixed_dim(g, window, 0)
+                                      : rp_fixed_dim(g, x, 1);
   rp_require(c,
              step > 0 && length > 0 && length <= samples &&
-                 (!window || window->shape.dims[0].value == length),
+                 (!window || rp_fixed_dim(g, window, 0) == length),
              "frames of %lld samples, %lld apart, do not suit its signal of %lld or its window",
              (long long)length, (long long)step, (long long)samples);
   int64_t frames = (samples - length) / step + 1,
           bins = rp_attr_int(c, "onesided", 1) ? length / 2 + 1 : length;
+  rp_expr room = rp_with(g, RP_OP_SUB, rp_dim_size(g, x->shape.dims[1]), length);
+  if (room->lo < 0) rp_demand(g, rp_less(g, rp_int(g, -1), room), RP_FAULT_SHAPE);
+  rp_shape result = *RP_SHAPE(0, 0, bins, 2);
+  result.dims[0] = x->shape.dims[0];
+  result.dims[1] = rp_dim_of(
+      g, rp_with(g, RP_OP_ADD, rp_with(g, RP_OP_DIV, rp_with(g, RP_OP_MAX, room, 0), step), 1));
+  x = rp_at_capacity(g, x);
   const rp_shape *shape = RP_SHAPE(batch, frames, length, parts);
   rp_index at = rp_index_of(g, shape, 0);
   rp_expr sample = RP_LOAD(g, x, at.at[0], rp_scaled(g, at.at[1], step, at.at[2]), at.at[3]);
@@ -157,7 +166,9 @@ static void stft(rp_call *c) {
   rp_value *y = rp_reshape(g, rp_map(g, rp_wide(x->type), shape, sample),
                            RP_SHAPE(batch * frames, length, parts));
   y = transform_rows(g, y, (transform){length, bins, 2, -1});
-  rp_set_output(c, 0, rp_convert(g, rp_reshape(g, y, RP_SHAPE(batch, frames, bins, 2)), x->type));
+  rp_set_output(c, 0,
+                rp_map(g, x->type, &result,
+                       rp_element(g, rp_reshape(g, y, RP_SHAPE(batch, frames, bins, 2)))));
 }
 
 enum { HANN, HAMMING, BLACKMAN };
@@ -208,11 +219,9 @@ static void mel_weights(rp_call *c) {
   rp_set_output(c, 0, rp_map(g, rp_attr_type(c, "output_datatype", RP_F32), shape, weight));
 }
 
-RP_OPERATORS({.name = "DFT",
-              .since = 17,
-              .lower = dft,
-              .note = "No prime factor of the length may be above 5792."},
-             {.name = "STFT", .since = 17, .lower = stft},
+RP_OPERATORS(RP_COUNTED_OP(DFT, 17, dft,
+                           .note = "No prime factor of the length may be above 5792."),
+             RP_COUNTED_OP(STFT, 17, stft),
              {.name = "HannWindow", .since = 17, .lower = window, .variant = HANN},
              {.name = "HammingWindow", .since = 17, .lower = window, .variant = HAMMING},
              {.name = "BlackmanWindow", .since = 17, .lower = window, .variant = BLACKMAN},

@@ -78,7 +78,8 @@ reprise_library(reprise runtime_objects compiler_objects)
 reprise_sources(cli_sources cli)
 add_executable(reprise_cli ${cli_sources})
 set_target_properties(reprise_cli PROPERTIES OUTPUT_NAME reprise)
-target_compile_definitions(reprise_cli PRIVATE REPRISE_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE src/base/version.c PROPERTY COMPILE_DEFINITIONS
+             REPRISE_VERSION="${PROJECT_VERSION}")
 reprise_embed(reprise_cli cli/inspect.html)
 target_link_libraries(reprise_cli PRIVATE reprise cli_dependencies)
 

@@ -145,7 +145,7 @@ static cli_exit compile(const cli_session *session, rp_build_options *build, con
   }
   rp_status status = build_or_tune(session, build, path);
   free(known);
-  if (status != RP_ERROR_ARGUMENT || build->input_count == session->input_count)
+  if (status != RP_ERROR_ARGUMENT || !strstr(rp_error_message(), "give the shape"))
     return cli_status(status);
   return cli_refuse("%s.\nThe shape of an open input is given as --shape NAME=1x3x224x224",
                     rp_error_message());

@@ -149,12 +149,14 @@ cli_exit cli_session_require_inputs(cli_session *session) {
 cli_exit cli_session_invent_inputs(cli_session *session) {
   unsigned short state[3] = {1, 2, 3};
   size_t invented = 0;
+  // A build finds the size of a mask over a state.
+  if (cli_session_has_state(session) && !session->engine) CLI_TRY(cli_session_engine(session));
   for (size_t i = 0; i < session->input_count; i++) {
     rp_tensor *input = &session->inputs[i];
     if (!needs_data(session, i)) continue;
-    const rp_program_info *program = session->plan   ? rp_plan_program(session->plan)
-                                     : session->file ? rp_engine_program(session->file, 0)
-                                                     : NULL;
+    const rp_program_info *program = session->plan     ? rp_plan_program(session->plan)
+                                     : session->engine ? rp_engine_program(session->engine, 0)
+                                                       : NULL;
     bool usual = program && (session->plan || !cli_shape_is_exact(input));
     const rp_tensor *port = usual ? &program->tensors[i].tensor : input;
     if (!cli_shape_is_exact(port))

@@ -52,7 +52,7 @@ static cli_exit dispatch(int argc, char **argv) {
   for (size_t i = 0; argc > 1 && i < CLI_COUNT(commands); i++)
     if (!strcmp(argv[1], commands[i].name)) return execute(&commands[i], argc - 1, argv + 1);
   if (argc == 2 && !strcmp(argv[1], "--version")) {
-    puts("reprise " REPRISE_VERSION);
+    printf("reprise %s\n", rp_version());
     return CLI_DONE;
   }
   bool asked = argc > 1 && cli_choice("--help|-h|help", argv[1]) >= 0;

@@ -10,7 +10,7 @@
 typedef enum {
   FLAG,   // bool.
   TEXT,   // const char *.
-  RESULT, // const char *: a file that will be written, and so must not be the model.
+  RESULT, // const char *: a file that will be written, and so must not be one that is read.
   LIST,   // cli_list.
   INDEX,  // uint32_t.
   COUNT,  // uint32_t, not 0.
@@ -173,19 +173,30 @@ static cli_exit store(const option_row *row, const char *text, int argc, cli_opt
   return CLI_DONE;
 }
 
-static cli_exit protect_operands(const cli_options *options) {
+cli_exit cli_protect(const cli_options *options, const char *what, const char *path) {
+  struct stat source, result;
+  if (!path || stat(path, &source) || !S_ISREG(source.st_mode)) return CLI_DONE;
   for (const option_row *row = table; row < table + CLI_COUNT(table); row++) {
     if (row->kind != RESULT) continue;
-    const char *path = *(const char *const *)((const char *)options + row->offset);
-    struct stat result, operand;
-    if (!path || stat(path, &result)) continue;
-    for (size_t i = 0; i < options->operands.count; i++)
-      if (!stat(options->operands.items[i], &operand) && operand.st_dev == result.st_dev &&
-          operand.st_ino == result.st_ino)
-        return cli_refuse("--%s would overwrite the model '%s': name another file", row->name,
-                          options->operands.items[i]);
+    const char *to = *(const char *const *)((const char *)options + row->offset);
+    if (to && !stat(to, &result) && source.st_dev == result.st_dev &&
+        source.st_ino == result.st_ino)
+      return cli_refuse("--%s would overwrite the %s '%s': name another file", row->name, what,
+                        path);
   }
   return CLI_DONE;
+}
+
+// Tuning may well replace the file that it starts from.
+static cli_exit protect_sources(const cli_command *command, const cli_options *o) {
+  for (size_t i = 0; i < o->operands.count; i++)
+    CLI_TRY(cli_protect(o, "model", o->operands.items[i]));
+  for (size_t i = 0; i < o->plugins.count; i++)
+    CLI_TRY(cli_protect(o, "plugin", o->plugins.items[i]));
+  for (size_t i = 0; i < o->targets.count; i++)
+    if (strpbrk(o->targets.items[i], "./")) CLI_TRY(cli_protect(o, "target", o->targets.items[i]));
+  CLI_TRY(cli_protect(o, "companion", o->companion));
+  return cli_protect(o, "tuning file", command->bit == CLI_TUNE ? NULL : o->tuning);
 }
 
 cli_exit cli_options_parse(const cli_command *command, int argc, char **argv,
@@ -219,7 +230,7 @@ cli_exit cli_options_parse(const cli_command *command, int argc, char **argv,
   bool checks_plugins = command->bit == CLI_CHECK && options->plugins.count;
   if (options->operands.count < command->least_operands && !checks_plugins)
     return cli_refuse("no model was named. Usage: reprise %s %s", command->name, command->operands);
-  return protect_operands(options);
+  return protect_sources(command, options);
 }
 
 void cli_options_release(cli_options *options) {

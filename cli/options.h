@@ -51,6 +51,8 @@ typedef struct cli_command {
 
 // `argv` starts at the command's name. Release the options whatever the result.
 cli_exit cli_options_parse(const cli_command *command, int argc, char **argv, cli_options *options);
+// Refuses if an option would write over this file, which is being read.
+cli_exit cli_protect(const cli_options *options, const char *what, const char *path);
 void cli_options_release(cli_options *options);
 void cli_options_print_help(const cli_command *command);
 

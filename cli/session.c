@@ -70,7 +70,10 @@ static cli_exit open_file(cli_session *session) {
   }
   if (session->options->companion)
     return cli_refuse("'%s' is a model, and only an engine has a companion", path);
-  return cli_status(rp_model_load(path, &session->model));
+  CLI_CALL(rp_model_load(path, &session->model));
+  for (size_t i = 0; (path = rp_model_file(session->model, i)); i++)
+    CLI_TRY(cli_protect(session->options, "model's file", path));
+  return CLI_DONE;
 }
 
 static cli_exit declare_inputs(cli_session *session) {

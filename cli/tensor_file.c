@@ -78,6 +78,7 @@ static cli_exit read_input(const char *path, const rp_tensor *declared, const cl
 
 cli_exit cli_input_read(const char *path, const rp_tensor *declared, const cli_options *options,
                         rp_tensor *tensor) {
+  CLI_TRY(cli_protect(options, "input", path));
   *tensor = (rp_tensor){.name = declared->name};
   cli_exit result = about(path, read_input(path, declared, options, tensor));
   if (result) {

@@ -15,6 +15,13 @@ typedef struct rp_model rp_model;
 // any thread may use it.
 RP_API rp_status rp_model_load(const char *path, rp_model **model);
 RP_API void rp_model_destroy(rp_model *model);
+// The absolute paths of the files that it was loaded from, its own first, and then NULL. No build
+// writes over one of them.
+RP_API const char *rp_model_file(const rp_model *model, size_t index);
+
+// The key of an entry of its metadata_props, such as a detector's class names, or NULL past the
+// last.
+RP_API const char *rp_model_metadata(const rp_model *model, size_t index, const char **value);
 
 // Inputs, without those that an initializer supplies, and outputs, in the file's order. An open
 // dimension is -1, and an unknown rank is -1. The model owns the results.

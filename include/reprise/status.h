@@ -30,6 +30,9 @@ typedef enum rp_status {
 // The message of the last call on this thread that failed, valid until the next one fails.
 RP_API const char *rp_error_message(void);
 
+// Of the library that is loaded, as "0.1.0".
+RP_API const char *rp_version(void);
+
 #ifdef __cplusplus
 }
 #endif

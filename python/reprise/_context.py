@@ -1,12 +1,11 @@
 """Any shape on demand: an rp_context that is called like a function."""
 
 import math
-import os
 import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from reprise import _c
 from reprise._c import Error, FilePath, check, ffi, lib, text
 from reprise._cache import Cache
 from reprise._device import Device, find_device
-from reprise._engine import Engine
-from reprise._model import Model, Profile, Shapes, names_of, profile_of, states_of
+from reprise._engine import Engine, is_engine
+from reprise._model import Model, Profile, Proto, Shapes, listed, names_of, profile_of, states_of
 from reprise._tensors import (
     Tensor,
     TensorInfo,
@@ -85,13 +84,14 @@ class Context:
 
     def __init__(
         self,
-        source: Model | Engine,
+        source: Model | Engine | FilePath | bytes | Proto,
         *,
         backend: str = "auto",
         device: int = 0,
         threads: int = 0,
         precision: str = "fp32",
         wide: Sequence[str] = (),
+        shapes: Shapes | None = None,
         profiles: Sequence[Profile] = (),
         states: Mapping[str, str] | None = None,
         capacity: int = 0,
@@ -104,29 +104,34 @@ class Context:
         weight_budget: int = 0,
     ) -> None:
         self.settings = {k: v for k, v in locals().items() if k not in ("self", "source")}
+        if not isinstance(source, Model | Engine):
+            source = Engine(cast(FilePath, source)) if is_engine(source) else Model(source)
         self.source = source
         if isinstance(source, Model):
             found, model = find_device(backend, device), source
-            listed = _c.array("rp_profile", [profile_of(model, each, {}) for each in profiles])
+            each = _c.array("rp_profile", [profile_of(model, p, {}) for p in listed(profiles)])
             options = _c.options(
                 "rp_build_options",
                 precision=_c.choose("PRECISION", precision),
                 wide=(names := names_of(wide)),
                 wide_count=len(names),
-                profiles=listed,
-                profile_count=len(listed),
+                inputs=(given := model._tensors(shapes or {}, {})),
+                input_count=len(given),
+                profiles=each,
+                profile_count=len(each),
                 states=(kept := states_of(states, capacity)),
                 state_count=len(kept),
             )
             create = partial(lib.rp_context_create_for_model, model._handle, options)
-        elif precision != "fp32" or wide or profiles or states:
+        elif precision != "fp32" or wide or shapes or profiles or states:
             raise Error(
-                "an engine is built already: give precision, wide, profiles and states to `build`"
+                "an engine is built already: give precision, wide, shapes, profiles and states to "
+                "`build`"
             )
         else:
             found, model = source._device_for(backend, device, 0), Model(source)
             create = partial(lib.rp_context_create, source._handle)
-        self._device = Device(found, None)
+        self._device, self.metadata = Device(found, None), model.metadata
         self.device = self._device.info
         config = configured(
             backend=found.target.backend,
@@ -234,6 +239,7 @@ class Context:
             and value.dtype is port.torch_dtype
             and value.shape == port.shape
             and value.is_contiguous()
+            and not value.is_neg()
             and value.get_device() == self.device.index
             and not (address := value.data_ptr()) % 16
         ):
@@ -367,7 +373,6 @@ def configured(**settings: int | None) -> Any:
     return config
 
 
-def load(path: FilePath, **options: Any) -> Context:
-    """A context for an .onnx model or an .rpe engine. The options are those of `Context`."""
-    is_engine = os.fspath(path).lower().endswith(".rpe")
-    return Context(Engine(path) if is_engine else Model(path), **options)
+def load(source: FilePath | bytes | Proto, **options: Any) -> Context:
+    """A context for a model or an engine. The options are those of `Context`."""
+    return Context(source, **options)

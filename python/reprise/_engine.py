@@ -12,6 +12,8 @@ from reprise._c import Error, FilePath, check, ffi, lib
 from reprise._device import find_device, target_name
 from reprise._tensors import TensorInfo, describe
 
+MAGIC = b"\x89RPE"
+
 
 @dataclass(frozen=True)
 class Program:
@@ -97,3 +99,21 @@ class Engine:
             has_cpu = any(program.target == "cpu" for program in self.programs)
             return find_device("cpu", 0) if has_cpu else device
         return device
+
+
+def engine_of(source: Engine | FilePath | bytes) -> Engine:
+    return source if isinstance(source, Engine) else Engine(source)
+
+
+def is_engine(source: object) -> bool:
+    """By its name or its first bytes, since scripts for trtexec give engines other endings."""
+    if isinstance(source, bytes):
+        return source.startswith(MAGIC)
+    if not isinstance(source, str | os.PathLike):
+        return False
+    if os.fspath(source).lower().endswith(".rpe"):
+        return True
+    if not (os.path.isfile(source) and os.access(source, os.R_OK)):
+        return False
+    with open(source, "rb") as file:
+        return file.read(len(MAGIC)) == MAGIC

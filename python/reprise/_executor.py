@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any, NoReturn
 
 from reprise import _c
-from reprise._c import Error, check, ffi, lib, text
+from reprise._c import Error, FilePath, check, ffi, lib, text
 from reprise._device import Device
-from reprise._engine import Engine, Program, describe_program
+from reprise._engine import Engine, Program, describe_program, engine_of
 from reprise._tensors import Tensor, shape_of
 
 RUN_NUMBER, LATE = ffi.typeof("uint64_t *"), lib.RP_ERROR_LATE
@@ -59,7 +59,7 @@ class Executor:
 
     def __init__(
         self,
-        engine: Engine,
+        engine: Engine | FilePath,
         *,
         faults: Faults | None = None,
         profiles: Sequence[int] = (),
@@ -73,6 +73,7 @@ class Executor:
         hang_limit_ns: int = 0,
     ) -> None:
         self.faults = faults or Faults()
+        engine = engine_of(engine)
         found = engine._device_for(backend, device, profiles[0] if profiles else 0)
         self._device = Device(found, stream)
         self.device = self._device.info

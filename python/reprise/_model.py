@@ -1,12 +1,12 @@
 """Models, and building engines from them."""
 
+import itertools
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -22,13 +22,21 @@ Shapes = Mapping[str, Sequence[int]]
 Profile = Mapping[str, Sequence[Any]]
 
 
+@runtime_checkable
+class Proto(Protocol):
+    """An onnx.ModelProto."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
 class Model:
-    """An ONNX model, from a path, from the bytes of one that has no external data, or an engine's.
+    """An ONNX model, from a path, an engine, or a ModelProto or bytes with no external data.
 
     It pickles as that source.
     """
 
-    def __init__(self, source: FilePath | bytes | Engine) -> None:
+    def __init__(self, source: FilePath | bytes | Proto | Engine) -> None:
+        source = source.SerializeToString() if isinstance(source, Proto) else source
         self._recipe: tuple[Any, ...] = Model, (source,)
         if isinstance(source, Engine):
             model = ffi.new("rp_model **")
@@ -37,7 +45,7 @@ class Model:
             return
         with tempfile.TemporaryDirectory(prefix="reprise-") as folder:
             if isinstance(source, bytes):
-                path = os.path.join(folder, "model.onnx")  # The mapping outlives the name.
+                path = os.path.join(folder, "model.onnx")
                 Path(path).write_bytes(source)
             else:
                 path, self._recipe = os.fspath(source), (Model, (os.path.abspath(source),))
@@ -52,6 +60,16 @@ class Model:
         self._handle = _c.owned(model, lib.rp_model_destroy, *borrowed)
         self.inputs = self._ports(lib.rp_model_input_count, lib.rp_model_input)
         self.outputs = self._ports(lib.rp_model_output_count, lib.rp_model_output)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The file's metadata_props."""
+        found, value = {}, ffi.new("char **")
+        for index in itertools.count():
+            if not (key := lib.rp_model_metadata(self._handle, index, value)):
+                break
+            found[text(key)] = text(value[0])
+        return found
 
     def _ports(self, count: Any, port: Any) -> list[TensorInfo]:
         def size(tensor: Any, axis: int) -> int | str | None:
@@ -152,6 +170,10 @@ def names_of(names: Iterable[str]) -> Any:
     return _c.array("char *", [_c.chars(n) for n in ([names] if isinstance(names, str) else names)])
 
 
+def listed(items: Sequence[Profile] | Profile) -> Sequence[Profile]:
+    return [items] if isinstance(items, Mapping) else items
+
+
 def range_of(name: str, shapes: Sequence[Sequence[int]]) -> dict[str, Any]:
     ranks = {len(shape) for shape in shapes}
     if len(shapes) not in (2, 3) or len(ranks) > 1 or max(ranks) > lib.RP_MAX_RANK:
@@ -175,7 +197,7 @@ def states_of(states: Mapping[str, str] | None, capacity: int) -> Any:
 
 
 def build(
-    model: Model | FilePath | bytes,
+    model: Model | FilePath | bytes | Proto,
     path: FilePath | None = None,
     *,
     shapes: Shapes | None = None,
@@ -205,7 +227,7 @@ def build(
     model = model if isinstance(model, Model) else Model(model)
     if path and Path(path).suffix.lower() == ".onnx":
         raise Error(f"'{path}' is named like a model, and an engine is none: end it in .rpe")
-    pairs = zip_longest(profiles, samples, fillvalue=dict[str, Any]())
+    pairs = itertools.zip_longest(listed(profiles), listed(samples), fillvalue=dict[str, Any]())
     lists = {
         "target": ffi.new("rp_target[]", 0)
         if portable and not targets

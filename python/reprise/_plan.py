@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from reprise import _c
-from reprise._c import Error, check, ffi, lib
+from reprise._c import Error, FilePath, check, ffi, lib
 from reprise._device import Device
-from reprise._engine import Engine, describe_program
+from reprise._engine import Engine, describe_program, engine_of
 from reprise._tensors import Array, Tensor, numpy_type, readable, shape_of
 
 
@@ -24,7 +24,7 @@ class Plan:
 
     def __init__(
         self,
-        engine: Engine,
+        engine: Engine | FilePath,
         bindings: Mapping[str | int, Tensor] | None = None,
         *,
         backend: str = "auto",
@@ -37,6 +37,7 @@ class Plan:
         direct: bool = False,
         whole_graph: bool = False,
     ) -> None:
+        engine = engine_of(engine)
         found = engine._device_for(backend, device, profile)
         target = ffi.addressof(found.target)
         number = _c.result("size_t", lib.rp_engine_select, engine._handle, target, profile)

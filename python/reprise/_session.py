@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from reprise._c import Error, FilePath
-from reprise._context import Context, load
+from reprise._context import Context
 from reprise._device import devices
-from reprise._model import Model
 from reprise._tensors import Tensor, TensorInfo
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -23,6 +22,19 @@ class GraphOptimizationLevel(enum.IntEnum):
     ORT_ENABLE_ALL = 99
 
 
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+@dataclass(slots=True)
+class RunOptions:
+    """These have no effect, since nothing is logged."""
+
+    log_severity_level: int = 2
+    log_verbosity_level: int = 0
+
+
 @dataclass(slots=True)
 class SessionOptions:
     """The first is honoured. The others change no result, and have no effect."""
@@ -30,7 +42,9 @@ class SessionOptions:
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
     log_severity_level: int = 2
+    log_verbosity_level: int = 0
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
 
@@ -42,6 +56,11 @@ class NodeArg:
     shape: list[int | str | None]
 
 
+@dataclass(frozen=True)
+class ModelMetadata:
+    custom_metadata_map: dict[str, str]
+
+
 def node_arg(info: TensorInfo) -> NodeArg:
     dtype = ONNX_NAMES.get(info.dtype, info.dtype.replace("_", ""))
     return NodeArg(info.name, f"tensor({dtype})", list(info.shape or ()))
@@ -49,6 +68,14 @@ def node_arg(info: TensorInfo) -> NodeArg:
 
 def get_available_providers() -> list[str]:
     return list(dict.fromkeys(PROVIDERS[d.backend] for d in devices() if not d.software))
+
+
+def get_device() -> str:
+    return "CPU" if get_available_providers() == [CPU] else "GPU"
+
+
+def set_default_logger_severity(level: int) -> None:
+    """It has no effect, since nothing is logged."""
 
 
 def context_options(providers: Sequence[Any], options: Sequence[Any]) -> dict[str, Any]:
@@ -85,10 +112,10 @@ class InferenceSession:
     ) -> None:
         options = context_options(providers or (), provider_options or ())
         options["threads"] = sess_options.intra_op_num_threads if sess_options else 0
-        if isinstance(path_or_bytes, bytes):
-            self.context = Context(Model(path_or_bytes), **options)
-        else:
-            self.context = load(path_or_bytes, **options)
+        self.context = Context(path_or_bytes, **options)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(self.context.metadata)
 
     def get_inputs(self) -> list[NodeArg]:
         return [node_arg(info) for info in self.context.inputs]
@@ -103,7 +130,7 @@ class InferenceSession:
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Tensor],
-        run_options: None = None,
+        run_options: RunOptions | None = None,
     ) -> list[Tensor]:
         results = self.context(**input_feed)
         try:

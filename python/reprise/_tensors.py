@@ -82,6 +82,11 @@ class Buffer(NamedTuple):
     owner: object  # Keeps the memory alive.
 
 
+def is_negated(tensor: Tensor) -> bool:
+    """Whether PyTorch only remembers to negate it, as for `z.conj().imag`. DLPack drops that."""
+    return hasattr(tensor, "is_neg") and tensor.is_neg()
+
+
 def export(tensor: Tensor, stream: int | None) -> object:
     """On a GPU, what has been queued for the tensor so far comes before what `stream` gets next."""
     if getattr(tensor, "requires_grad", False):
@@ -114,11 +119,14 @@ def as_array(value: Tensor, info: TensorInfo) -> Array:
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
         dtype = numpy_type(info.dtype)
-        array = np.array(value, dtype)
+        try:
+            array = np.array(value, dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise Error(f"{info} cannot be made of that {type(value).__name__}: {error}") from None
         if dtype.kind in "biu" and not np.array_equal(array, value):
             raise Error(f"{info} cannot hold the values that it was given")
         return array
-    buffer = through_dlpack(value, None)
+    buffer = through_dlpack(value.resolve_neg() if is_negated(value) else value, None)
     if 0 in buffer.shape:
         return np.empty(buffer.shape, buffer.dtype)
     return np.asarray(_Memory(buffer)).view(buffer.dtype)
@@ -153,6 +161,8 @@ def readable(value: Tensor, info: TensorInfo) -> Array:
 
 def borrow(tensor: Tensor, info: TensorInfo, *, written: bool, stream: int | None) -> Buffer:
     """The tensor's own memory, or an error: to bind a copy would lose what is written to either."""
+    if is_negated(tensor):
+        raise Error(f"{info} cannot be bound to a negated view: call resolve_neg() first")
     if gpu_of(tensor) is not None:
         buffer = through_dlpack(tensor, stream)
     elif hasattr(tensor, "__dlpack__"):
@@ -175,7 +185,7 @@ def dense_on_gpu(tensor: Tensor) -> Tensor:
     """The tensor, or a copy if it is not dense and aligned to 16 bytes."""
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and isinstance(tensor, torch.Tensor):
-        tensor = tensor.contiguous()
+        tensor = tensor.resolve_neg().contiguous()
         return tensor.clone() if tensor.data_ptr() % 16 else tensor
     if cupy and isinstance(tensor, cupy.ndarray):
         return tensor if tensor.flags.c_contiguous and not tensor.data.ptr % 16 else tensor.copy()

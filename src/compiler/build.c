@@ -112,6 +112,8 @@ static void write_engine(void *context) {
   const rp_model *model = b->job.model;
   const rp_build_options *options = b->job.options;
   rp_options_check(arena, model, options);
+  rp_model_protect(arena, model, b->path);
+  rp_model_protect(arena, model, options->companion);
   b->required.items = RP_NEW(arena, const char *, b->required.count = rp_model_input_count(model));
   rp_throw_if(arena, rp_writer_create(b->path, &b->engine));
   if (options->companion) rp_throw_if(arena, rp_writer_create(options->companion, &b->companion));

@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
+import reprise as package
 from conftest import ROOT
 from onnx import helper
 from small_models import X, chain, layer, layer_of, model_of, saved, tensor
@@ -112,3 +113,23 @@ def test_the_manual_has_every_option(reprise):
         assert f"reprise {command}" in manual
         for word in reprise(command, "--help").stdout.split():
             assert not word.startswith("--") or word.rstrip("`;,:") in manual
+
+
+def test_no_result_replaces_a_file_that_is_read(reprise, tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(layer(), path, save_as_external_data=True, location="weights", size_threshold=0)
+    np.save(tmp_path / "input_0.npy", np.ones((2, 3), np.float32))
+    (tmp_path / "tuning.json").write_text("{}")
+    (tmp_path / "link").symlink_to("weights")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    for line in (
+        "build model.onnx -o link",
+        "build model.onnx -o new.rpe --companion weights",
+        "build model.onnx -o tuning.json --tuning tuning.json",
+        "inspect model.onnx --html weights",
+        "run model.onnx --inputs . --report input_0.npy",
+    ):
+        assert "would overwrite" in reprise(*line.split(), status=2, cwd=tmp_path).stderr
+    with pytest.raises(package.Error, match="would overwrite"):
+        package.build(path, tmp_path / "link", backend="cpu")
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before

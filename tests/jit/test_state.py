@@ -180,3 +180,9 @@ def test_grouped_attention_keeps_its_cache_as_state(tmp_path, backend, specializ
         y, keys, values = oracle.run(None, {"x": x, "mask": seen, "past_k": keys, "past_v": values})
         assert_allclose(context(x, mask)["y"], y, 1e-4, 1e-5)
     assert_allclose(context.state()["past_k"], keys, 1e-4, 1e-5)
+
+
+def test_the_tool_times_a_generic_program_with_a_mask(reprise, tmp_path):
+    line = "--state past=next:6 --shape x=2 --specialize none --duration 0.01 --warmup 0"
+    times = reprise.json("bench", saved(parse(MASKED), tmp_path), *line.split())
+    assert times["latency_us"]["median"] > 0

@@ -204,17 +204,36 @@ def test_a_bad_file_is_named(tmp_path, name):
 def test_code_for_onnxruntime_moves_by_its_import(tmp_path):
     def script(ort, source):
         options = ort.SessionOptions()
+        ort.set_default_logger_severity(2)
+        options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
         options.intra_op_num_threads = 1
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
         session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
         ports = [(p.name, p.type, p.shape) for p in session.get_inputs() + session.get_outputs()]
-        results = session.run(None, {"x": X}) + session.run(["y"], {"x": X[:1]})
+        results = session.run(None, {"x": X}) + session.run(["y"], {"x": X[:1]}, ort.RunOptions())
+        ports.append(session.get_modelmeta().custom_metadata_map)
         return ports, session.get_providers(), [result.tolist() for result in results]
 
-    for source in (str(saved(layer("batch"), tmp_path)), layer(None).SerializeToString()):
+    labelled = layer("batch")
+    helper.set_model_props(labelled, {"names": "{0: 'Bär'}", "stride": ""})
+    for source in (str(saved(labelled, tmp_path)), layer(None).SerializeToString()):
         assert script(rp, source) == script(onnxruntime, source)
     with pytest.raises(rp.Error, match="CoreML"):
         rp.InferenceSession(source, providers=["CoreMLExecutionProvider"])
+
+
+def test_a_model_or_an_engine_is_taken_in_any_form(tmp_path, backend):
+    model, engine, shapes = layer("batch"), tmp_path / "model.engine", {"x": X.shape}
+    rp.build(model, engine, backend=backend, profiles=shapes)
+    for source in (model, model.SerializeToString(), engine, engine.read_bytes()):
+        assert_array_equal(rp.load(source, backend=backend)(X)["y"], layer_of(X))
+    assert rp.Plan(engine, backend=backend).program == rp.Engine(engine).programs[0]
+    context = rp.Context(saved(model, tmp_path), backend=backend, shapes=shapes)
+    for given, words in ((X[:1], "no profile takes"), ({"x": X}, "that dict")):
+        with pytest.raises(rp.Error, match=words):
+            context(given)
+    with pytest.raises(rp.Error, match="it is a Reprise engine"):
+        rp.Model(engine)
 
 
 def test_the_onnx_backend(backend):

@@ -19,6 +19,15 @@ def context_of(model, backend):
     return rp.Context(rp.Model(model.SerializeToString()), backend=backend)
 
 
+def test_a_view_that_pytorch_negates_lazily_has_its_sign(backend, where):
+    x = torch.tensor(X, device=where)
+    negated, context = torch.complex(x, x).conj().imag, context_of(layer(), backend)
+    for given, wanted in ((x, X), (negated, -X), (x._neg_view(), -X)):
+        assert_array_equal(context(given)["y"].cpu(), layer_of(wanted))
+    with pytest.raises(rp.Error, match="resolve_neg"):
+        rp.Plan(rp.build(layer(), backend=backend), {"x": x._neg_view()}, backend=backend)
+
+
 def test_results_are_new_tensors_beside_the_inputs(backend, where):
     model = context_of(layer("batch"), backend)
     inputs = [X, -X, X[:1], 2 * X, X[:0]]

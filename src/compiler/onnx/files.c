@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/onnx/lower.h"
 #include "compiler/onnx/proto.h"
 #include "program/engine.h"
 #include "program/file.h"
@@ -28,13 +29,6 @@ rp_bytes rp_file_bytes(rp_arena *arena, const char *path) {
   return read_whole(arena, path, (rp_reading){0});
 }
 
-rp_bytes rp_file_of_model(rp_model *model, const char *path) {
-  int64_t room = MOST_IN_MEMORY;
-  RP_EACH (file, model->files) room -= (int64_t)file->bytes.size;
-  const char *magic = model->files.count ? NULL : RP_MODEL_START;
-  return read_whole(&model->arena, path, (rp_reading){magic, true, (size_t)rp_max(room, 1)});
-}
-
 static const char *folder_of(rp_arena *arena, const char *path) {
   return dirname(rp_arena_format(arena, "%s", path));
 }
@@ -43,6 +37,30 @@ static const char *resolved(rp_arena *arena, const char *path) {
   char real[PATH_MAX];
   if (!realpath(path, real)) rp_throw(arena, RP_ERROR_IO, "cannot open %s: %m", path);
   return rp_arena_format(arena, "%s", real);
+}
+
+rp_bytes rp_file_of_model(rp_model *model, const char *path) {
+  rp_arena *arena = &model->arena;
+  int64_t room = MOST_IN_MEMORY;
+  RP_EACH (file, model->files) room -= (int64_t)file->bytes.size;
+  const char *magic = model->files.count ? NULL : RP_MODEL_START;
+  rp_bytes bytes = read_whole(arena, path, (rp_reading){magic, true, (size_t)rp_max(room, 1)});
+  char real[PATH_MAX]; // A scratch file has no path.
+  if (realpath(path, real)) RP_PUSH(arena, model->paths, rp_arena_format(arena, "%s", real));
+  return bytes;
+}
+
+const char *rp_model_file(const rp_model *model, size_t index) {
+  return model && index < model->paths.count ? model->paths.items[index] : NULL;
+}
+
+void rp_model_protect(rp_arena *arena, const rp_model *model, const char *result) {
+  char real[PATH_MAX];
+  if (!result || !realpath(result, real)) return;
+  RP_EACH (path, model->paths)
+    if (!strcmp(*path, real))
+      rp_throw(arena, RP_ERROR_ARGUMENT,
+               "writing '%s' would overwrite a file of the model: name another", result);
 }
 
 static bool is_under(const char *path, const char *folder) {

@@ -18,6 +18,8 @@ void rp_model_lower_with(const rp_model *model, const rp_build_options *options,
                          const rp_port_hooks *hooks, rp_graph *g);
 // Throws if an input is one that no caller could give, as a string or a sequence is.
 void rp_require_inputs(rp_arena *arena, const rp_model *model);
+// Throws if `result`, which may be NULL, leads to one of the model's files.
+void rp_model_protect(rp_arena *arena, const rp_model *model, const char *result);
 // Stores the model's file and its external data in the engine.
 rp_status rp_model_store(const rp_model *model, rp_writer *writer);
 

@@ -1,10 +1,12 @@
 // The public face of a model, and its place in an engine.
 #include <stdlib.h>
+#include <string.h>
 
 #include "compiler/onnx/lower.h"
 #include "compiler/onnx/proto.h"
 #include "compiler/options.h"
 #include "program/file.h"
+#include "program/format.h"
 
 // No location is empty or absolute, so none can take the model's own name.
 #define MODEL_SOURCE "/model.onnx"
@@ -28,7 +30,8 @@ static void load(void *context) {
 static rp_status explain(const rp_model *model, rp_status status) {
   if (!model->files.count || status == RP_ERROR_MEMORY) return status;
   rp_bytes file = model->files.items[0].bytes;
-  const char *foreign = rp_foreign_kind(file.data, file.size);
+  bool is_engine = file.size >= strlen(RP_MAGIC) && !memcmp(file.data, RP_MAGIC, strlen(RP_MAGIC));
+  const char *foreign = is_engine ? "a Reprise engine" : rp_foreign_kind(file.data, file.size);
   if (foreign)
     return rp_fail(RP_ERROR_FORMAT, "'%s' is not an ONNX model: it is %s", model->path, foreign);
   if (file.data[0] != (uint8_t)RP_MODEL_START[0] && status == RP_ERROR_FORMAT)
@@ -92,6 +95,12 @@ void rp_model_destroy(rp_model *model) {
   if (!model) return;
   rp_arena_free(&model->arena);
   free(model);
+}
+
+const char *rp_model_metadata(const rp_model *model, size_t index, const char **value) {
+  if (!model || index >= model->metadata.count) return NULL;
+  if (value) *value = model->metadata.items[index].value;
+  return model->metadata.items[index].key;
 }
 
 size_t rp_model_input_count(const rp_model *model) { return model->graph.inputs.count; }

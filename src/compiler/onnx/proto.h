@@ -87,14 +87,20 @@ typedef struct rp_onnx_file {
   rp_bytes bytes;
 } rp_onnx_file;
 
+typedef struct rp_property {
+  const char *key, *value;
+} rp_property;
+
 struct rp_model {
   rp_arena arena;
   const char *path;
   const struct rp_engine *engine; // If its files are that engine's sources.
   RP_LIST(rp_onnx_file) files;
-  rp_table external; // The rp_bytes of each location.
+  RP_LIST(const char *) paths; // See rp_model_file.
+  rp_table external;           // The rp_bytes of each location.
   rp_onnx_graph graph;
   rp_opsets opsets;
+  RP_LIST(rp_property) metadata;
   rp_table functions; // By rp_function_key.
   rp_bytes lengths;   // As rp_model_spread_as took them, if it did.
   bool from_runtime;  // PyTorch or onnxruntime wrote it. See RP_REAL_SIZES.

@@ -211,6 +211,18 @@ static void read_function(rp_fields f, rp_model *model) {
   rp_name(&model->functions, key, function);
 }
 
+// These are only passed on, so a zero byte just ends one.
+static void read_property(rp_fields f, rp_model *model) {
+  rp_property property = {"", ""};
+  while (rp_fields_next(&f)) {
+    if (f.number > 2) continue;
+    rp_bytes text = rp_field_bytes(&f);
+    *(f.number == 1 ? &property.key : &property.value) =
+        memcpy(rp_arena_alloc(f.arena, text.size + 1, 1), text.data, text.size);
+  }
+  RP_PUSH(f.arena, model->metadata, property);
+}
+
 void rp_read_model(rp_model *model, rp_bytes file) {
   rp_arena *arena = &model->arena;
   int graphs = 0;
@@ -222,6 +234,7 @@ void rp_read_model(rp_model *model, rp_bytes file) {
   for (rp_fields f = rp_fields_of(arena, file); rp_fields_next(&f);) {
     if (f.number == 7) model->graph = *read_graph(rp_field_message(&f), model, 0);
     if (f.number == 8) read_opset(rp_field_message(&f), &model->opsets);
+    if (f.number == 14) read_property(rp_field_message(&f), model);
     if (f.number == 25) read_function(rp_field_message(&f), model);
     graphs += f.number == 7;
   }

@@ -1,0 +1,3 @@
+#include "reprise/status.h"
+
+const char *rp_version(void) { return REPRISE_VERSION; }

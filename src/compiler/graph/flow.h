@@ -25,11 +25,16 @@ typedef enum rp_routine_kind {
   // A line of bools, the positions of those that are set, and their number, both int32. Size:
   // length.
   RP_ROUTINE_COMPACT,
+  // Targets (lines x count, int64, negative for none), updates (lines x count x width, f32) and
+  // their folds in each place (lines x places x width). With RP_OP_SELECT there are no updates, and
+  // a place has the int32 position of its last, or -1. Sizes: lines, count, places, width, the op.
+  RP_ROUTINE_SCATTER,
   RP_ROUTINE_PLUGIN, // As runtime/plugins/step.h lists them.
 } rp_routine_kind;
 
 static inline const char *rp_routine_name(rp_routine_kind kind) {
-  return (const char *[]){"if", "while", "sort", "suppress", "place", "compact", "plugin"}[kind];
+  return (const char *[]){"if",    "while",   "sort",    "suppress",
+                          "place", "compact", "scatter", "plugin"}[kind];
 }
 
 enum { RP_MOST_ROUTINE_ARGS = 34 };

@@ -6,7 +6,7 @@
 
 // A node with fewer points is quicker whole. A CPU evaluates every choice at every point, so there
 // each cut saves as much as the first. A GPU needs so many points for each.
-enum { FINE_POINTS = 1 << 9, FINE_CUTS = 64, COARSE_POINTS = 1 << 15, COARSE_CUTS = 7 };
+enum { FINE_POINTS = 1 << 6, FINE_CUTS = 64, COARSE_POINTS = 1 << 15, COARSE_CUTS = 7 };
 
 // The variable and the value from which a choice between memories goes the other way.
 static bool find_cut(rp_graph *g, const rp_node *node, int *var, int64_t *at) {

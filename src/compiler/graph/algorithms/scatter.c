@@ -1,7 +1,8 @@
 // Scatter, turned around: each place looks for the updates that aim at it. With a few updates it
 // tries them all within its own expression, with a modest number it folds over them, and with many
-// it searches a sorted list of the targets.
+// it searches a sorted list of the targets. A target with the routine takes many one after another.
 #include "compiler/graph/algorithms/lines.h"
+#include "compiler/graph/flow.h"
 
 enum { FEW_UPDATES = 8, RADIX = 8 };
 
@@ -88,6 +89,42 @@ static rp_expr by_sorting(rp_graph *g, const rp_scattering *s, const rp_expr *in
                old);
 }
 
+// As fold_directly, for the element at `index`. The routine's lines are the axes that the targets
+// follow, and its rows those along which they are the same.
+static rp_expr fold_by_routine(rp_graph *g, const rp_scattering *s, const rp_expr *index) {
+  bool replaces = s->op == RP_OP_SELECT;
+  const rp_shape *all = &(replaces ? s->targets : s->updates)->shape;
+  int64_t sizes[] = {1, all->dims[s->axis].value, 1}; // Lines, count and width.
+  int sides[RP_MAX_RANK];
+  for (int d = 0; d < all->rank; d++) {
+    sides[d] = d == s->axis ? 1 : s->targets->shape.dims[d].value == 1 ? 2 : 0;
+    if (d != s->axis) sizes[sides[d]] *= all->dims[d].value;
+  }
+  rp_shape shape = rp_shape_of(3, sizes), flat = rp_shape_of(2, sizes);
+  rp_expr vars[3], from[RP_MAX_RANK], to[3] = {rp_int(g, 0), index[s->axis], rp_int(g, 0)};
+  rp_vars(g, &shape, 0, vars);
+  int64_t strides[] = {1, 1, 1};
+  for (int d = all->rank; d--; strides[sides[d]] *= all->dims[d].value) {
+    int side = sides[d];
+    from[d] =
+        rp_with(g, RP_OP_MOD, rp_with(g, RP_OP_DIV, vars[side], strides[side]), all->dims[d].value);
+    if (side != 1 && all->dims[d].value > 1)
+      to[side] = rp_scaled(g, index[d], strides[side], to[side]);
+  }
+  rp_expr target = rp_select(g, rp_is_present(g, s->targets, s->axis, vars[1]),
+                             rp_along(g, s->targets, from, s->axis, vars[1]), rp_int(g, -1));
+  rp_routine routine = {RP_ROUTINE_SCATTER, 1, .args = {rp_map(g, RP_I64, &flat, target)},
+                        .sizes = {sizes[0], sizes[1], s->places, sizes[2], s->op - RP_OP_NOT}};
+  if (!replaces)
+    routine.args[routine.inputs++] = rp_map(g, RP_F32, &shape, rp_load(g, s->updates, from));
+  shape.dims[1] = rp_fixed(s->places);
+  rp_value *folded = routine.args[routine.inputs] =
+      rp_variable(g, replaces ? RP_I32 : RP_F32, &shape);
+  routine.count = routine.inputs + 1;
+  rp_call_routine(g, routine);
+  return rp_load(g, folded, to);
+}
+
 rp_expr rp_scatter(rp_graph *g, const rp_scattering *s, const rp_expr *index, rp_expr old) {
   int axis = s->axis;
   int64_t count = s->targets->shape.dims[axis].value;
@@ -108,9 +145,12 @@ rp_expr rp_scatter(rp_graph *g, const rp_scattering *s, const rp_expr *index, rp
   bool replaces = s->op == RP_OP_SELECT;
   rp_dtype type = rp_dtype_is_float(old->type) ? old->type : s->updates->type;
   int64_t tries = rp_shape_elements(&(replaces ? s->targets : s->updates)->shape);
-  if (count > 2 * (int64_t)FEW_UPDATES && s->places > RP_DIRECT_WORK / tries)
-    return by_sorting(g, s, index, old, type);
-  rp_expr folded = rp_along(g, fold_directly(g, s, type), index, axis, index[axis]);
+  bool many = count > 2 * (int64_t)FEW_UPDATES && s->places > RP_DIRECT_WORK / tries;
+  bool routine = rp_has_routine(g, RP_ROUTINE_SCATTER) && !s->targets->constant &&
+                 (replaces || type == RP_F32) && rp_max(tries, s->places) <= INT32_MAX;
+  if (many && !routine) return by_sorting(g, s, index, old, type);
+  rp_expr folded = many ? fold_by_routine(g, s, index)
+                        : rp_along(g, fold_directly(g, s, type), index, axis, index[axis]);
   if (!replaces) return rp_binary(g, s->op, old, folded);
   return apply(g, s->op, rp_in_range(g, folded, count),
                rp_along(g, s->updates, index, axis, folded), old);

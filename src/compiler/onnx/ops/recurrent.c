@@ -51,6 +51,9 @@ static rp_value *rounded_to_bytes(rp_call *c, rp_value *x) {
   return rp_call_op(c, "DequantizeLinear", 3, parts);
 }
 
+// Whether the state's bias is added to the input's, once and for all.
+static bool joins_biases(const network *n) { return n->g->cheap_steps && n->gates != GRU; }
+
 // Sets `terms[gate]`, for `count` gates from `first`, to the product of `state` with their weights.
 // For a few rows each gate is a sum of its own, and the passes make one step of the whole cell.
 static void recur(const network *n, rp_value *state, int first, int count, rp_expr *terms) {
@@ -75,7 +78,7 @@ static void recur(const network *n, rp_value *state, int first, int count, rp_ex
       product = rp_contract(g, state->type, shape, over, past, weight);
     terms[gate] =
         RP_LOAD(g, product, n->direction, n->row, gate_unit(n, (gate - first) % together));
-    if (n->bias)
+    if (n->bias && !joins_biases(n))
       terms[gate] =
           rp_add(g, terms[gate], RP_LOAD(g, n->bias, n->direction, gate_unit(n, n->gates + gate)));
   }
@@ -246,10 +249,12 @@ static void read_inputs(rp_call *c, network *n, rp_value *x) {
   n->inputs =
       rp_contract(g, rp_wide(x->type), shape, RP_SHAPE(features),
                   RP_LOAD(g, x, at.at[0], at.at[1], k), RP_LOAD(g, weights, at.at[2], at.at[3], k));
-  if (n->bias)
-    n->inputs =
-        rp_map(g, n->inputs->type, shape,
-               rp_add(g, rp_element(g, n->inputs), RP_LOAD(g, n->bias, at.at[2], at.at[3])));
+  if (n->bias) {
+    rp_expr bias = RP_LOAD(g, n->bias, at.at[2], at.at[3]);
+    if (joins_biases(n))
+      bias = rp_add(g, bias, RP_LOAD(g, n->bias, at.at[2], rp_with(g, RP_OP_ADD, at.at[3], width)));
+    n->inputs = rp_map(g, n->inputs->type, shape, rp_add(g, rp_element(g, n->inputs), bias));
+  }
   n->lengths = lengths_of(c, n);
   n->h = first_state(c, n, 5);
   if (n->gates != LSTM) return;

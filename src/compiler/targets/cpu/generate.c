@@ -61,11 +61,11 @@ static void generate(rp_emitter *e) {
   }
 }
 
-const rp_code_generator rp_cpu_generator = {.takes_attention = rp_cpu_takes_attention,
-                                            .generate = generate,
-                                            .routine = rp_cpu_routine,
-                                            .routines =
-                                                1U << RP_ROUTINE_SORT | 1U << RP_ROUTINE_SUPPRESS |
-                                                1U << RP_ROUTINE_PLACE | 1U << RP_ROUTINE_COMPACT,
-                                            .cheap_steps = true,
-                                            .byte_products = true};
+const rp_code_generator rp_cpu_generator = {
+    .takes_attention = rp_cpu_takes_attention,
+    .generate = generate,
+    .routine = rp_cpu_routine,
+    .routines = 1U << RP_ROUTINE_SORT | 1U << RP_ROUTINE_SUPPRESS | 1U << RP_ROUTINE_PLACE |
+                1U << RP_ROUTINE_COMPACT | 1U << RP_ROUTINE_SCATTER,
+    .cheap_steps = true,
+    .byte_products = true};

@@ -3,9 +3,10 @@
 
 rp_cpu_code rp_cpu_routine_code(rp_draft *step, const rp_routine *routine) {
   static const rp_cpu_builtin builtins[] = {
-      [RP_ROUTINE_IF] = RP_CPU_CONTROL,    [RP_ROUTINE_WHILE] = RP_CPU_CONTROL,
-      [RP_ROUTINE_SORT] = RP_CPU_SORT,     [RP_ROUTINE_SUPPRESS] = RP_CPU_SUPPRESSION,
-      [RP_ROUTINE_PLACE] = RP_CPU_PLACING, [RP_ROUTINE_COMPACT] = RP_CPU_COMPACTION};
+      [RP_ROUTINE_IF] = RP_CPU_CONTROL,        [RP_ROUTINE_WHILE] = RP_CPU_CONTROL,
+      [RP_ROUTINE_SORT] = RP_CPU_SORT,         [RP_ROUTINE_SUPPRESS] = RP_CPU_SUPPRESSION,
+      [RP_ROUTINE_PLACE] = RP_CPU_PLACING,     [RP_ROUTINE_COMPACT] = RP_CPU_COMPACTION,
+      [RP_ROUTINE_SCATTER] = RP_CPU_SCATTERING};
   rp_cpu_code code = rp_cpu_code_start(step, builtins[routine->kind]);
   if (builtins[routine->kind] != RP_CPU_CONTROL)
     rp_cpu_code_add(&code, routine->sizes, sizeof routine->sizes);

@@ -137,6 +137,10 @@ typedef struct rp_cpu_isa {
   void (*exponentiate)(rp_cpu_rows scores, int64_t rows, int64_t cols, float *largest,
                        float *totals);
   void (*divide_rows)(rp_cpu_rows sums, int64_t rows, int64_t cols, const float *divisors);
+  // Sets each of the `places` rows of `to`, which are dense, to the fold of the updates that have
+  // it as their target. Other targets are passed over.
+  void (*scatter)(rp_cpu_op op, rp_cpu_rows to, int64_t places, const float *updates,
+                  const int64_t *targets, int64_t count);
   // One row of a cell, at which each view starts, or is NULL.
   void (*cell)(rp_cpu_cell_kind kind, float *const *views, int64_t cols);
   // Winograd's transforms of one tile: from its (side + 2)^2 pixels to as many points, `pitch`

@@ -44,6 +44,7 @@ rp_status rp_cpu_kernel_decode(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) {
       [RP_CPU_WINOGRAD] = rp_cpu_decode_winograd,
       [RP_CPU_ATTENTION] = rp_cpu_decode_attention,
       [RP_CPU_CELL] = rp_cpu_decode_cell,
+      [RP_CPU_SCATTERING] = rp_cpu_decode_scattering,
   };
   const uint64_t *builtin = rp_cpu_decoder_take(decoder, 1, sizeof *builtin);
   RP_CPU_REQUIRE(builtin && *builtin < RP_CPU_BUILTIN_COUNT);

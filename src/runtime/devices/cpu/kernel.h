@@ -19,6 +19,7 @@ typedef enum rp_cpu_builtin {
   RP_CPU_ATTENTION,
   RP_CPU_BYTE_PRODUCT,
   RP_CPU_CELL,
+  RP_CPU_SCATTERING,
   RP_CPU_BUILTIN_COUNT
 } rp_cpu_builtin;
 

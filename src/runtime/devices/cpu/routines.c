@@ -310,6 +310,48 @@ rp_status rp_cpu_decode_compaction(rp_cpu_decoder *decoder, rp_cpu_kernel *kerne
   return RP_OK;
 }
 
+static void note_last(const rp_cpu_scattering *s, const int64_t *targets, int32_t *last) {
+  memset(last, -1, (size_t)s->places * sizeof *last);
+  for (int64_t i = 0; i < s->count; i++)
+    if ((uint64_t)targets[i] < (uint64_t)s->places) last[targets[i]] = (int32_t)i;
+}
+
+static void run_scattering(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_t first,
+                           int64_t end) {
+  const rp_cpu_scattering *s = kernel->parameters;
+  for (int64_t line = first; line < end; line++) {
+    const int64_t *targets = (const int64_t *)call->args[0].data + line * s->count;
+    if (s->op == RP_CPU_SELECT) {
+      note_last(s, targets, (int32_t *)call->args[1].data + line * s->places);
+      continue;
+    }
+    call->isa->scatter(
+        (rp_cpu_op)s->op,
+        (rp_cpu_rows){(float *)call->args[2].data + line * s->places * s->width, s->width},
+        s->places, (const float *)call->args[1].data + line * s->count * s->width, targets,
+        s->count);
+  }
+}
+
+rp_status rp_cpu_decode_scattering(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) {
+  const rp_cpu_scattering *s = rp_cpu_decoder_take(decoder, 1, sizeof *s);
+  const rp_cpu_memory *args = decoder->args;
+  RP_CPU_REQUIRE(s && s->width > 0 && s->width <= INT32_MAX);
+  bool folds =
+      s->op == RP_CPU_ADD || s->op == RP_CPU_MUL || s->op == RP_CPU_MIN || s->op == RP_CPU_MAX;
+  uint64_t row_bytes = (uint64_t)s->width * 4;
+  RP_CPU_REQUIRE((folds || s->op == RP_CPU_SELECT) && decoder->arg_count == 2U + folds);
+  RP_CPU_REQUIRE(holds(&args[0], s->lines, s->count, 8) &&
+                 (!folds || holds(&args[1], s->lines, s->count, row_bytes)));
+  RP_CPU_REQUIRE(args[1 + folds].writable &&
+                 holds(&args[1 + folds], s->lines, s->places, row_bytes));
+  *kernel = (rp_cpu_kernel){.run = run_scattering,
+                            .units = s->lines,
+                            .cycles = (double)(s->lines * s->count) * (4 + (double)s->width / 8),
+                            .parameters = s};
+  return RP_OK;
+}
+
 static void run_nothing(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_t first,
                         int64_t end) {
   (void)kernel, (void)call, (void)first, (void)end;

@@ -1,5 +1,5 @@
-// The built-ins that are sequential by nature: sorting, compacting, suppressing boxes and placing a
-// row. Their arguments are those of compiler/graph/flow.h, in its order.
+// The built-ins that are sequential by nature: sorting, compacting, scattering, suppressing boxes
+// and placing a row. Their arguments are those of compiler/graph/flow.h, in its order.
 #ifndef RP_CPU_ROUTINES_H
 #define RP_CPU_ROUTINES_H
 
@@ -22,6 +22,12 @@ typedef struct rp_cpu_compaction {
   int64_t length, unused[4];
 } rp_cpu_compaction;
 
+// Its `op` is a lane operation.
+typedef struct rp_cpu_scattering {
+  int64_t lines, count, places, width, op;
+} rp_cpu_scattering;
+
+rp_status rp_cpu_decode_scattering(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 rp_status rp_cpu_decode_compaction(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 rp_status rp_cpu_decode_placing(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 rp_status rp_cpu_decode_sort(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);

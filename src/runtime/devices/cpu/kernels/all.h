@@ -8,6 +8,7 @@
 #include "runtime/devices/cpu/kernels/move.h"
 #include "runtime/devices/cpu/kernels/multiply.h"
 #include "runtime/devices/cpu/kernels/quantize.h"
+#include "runtime/devices/cpu/kernels/scatter.h"
 #include "runtime/devices/cpu/kernels/slide.h"
 #include "runtime/devices/cpu/kernels/winograd.h"
 
@@ -21,7 +22,7 @@
   .quantize = quantize, .dequantize = dequantize, .look_up = look_up, .move = move,                \
   .point = point, .multiply = multiply, .sum_bytes = sum_bytes, .slide = slide, .expand = expand,  \
   .finish = finish, .exponentiate = exponentiate, .divide_rows = divide_rows, .cell = cell,        \
-  .sum_row = sum_row, .to_points = to_points, .from_points = from_points
+  .scatter = scatter, .sum_row = sum_row, .to_points = to_points, .from_points = from_points
 
 const rp_cpu_isa TABLE_OF(ISA, ) = {
     .name = NAME_OF(ISA), .multiply_bytes = multiply_pairs, KERNELS};

@@ -7,8 +7,9 @@
 
 // `pixels` and `b` start at the tile, and `c` is its first channel.
 INLINE void slide_tile(const rp_cpu_block *block, const float *const *pixels, const float *b,
-                       int64_t c, lane_mask mask, float *to, int window, int stride, bool pools) {
-  floats sums[RP_CPU_NEIGHBOURS], weights[RP_CPU_WIDEST_WINDOW];
+                       int64_t c, lane_mask mask, floats *sums, int window, int stride,
+                       bool pools) {
+  floats weights[RP_CPU_WIDEST_WINDOW];
   UNROLLED(i, RP_CPU_NEIGHBOURS) sums[i] = splat(pools ? -INFINITY : 0);
   for (int64_t tap = 0; tap < block->taps; tap++, pixels += block->a_pitch) {
     if (!pools) UNROLLED(k, window) weights[k] = load(b), b += block->width;
@@ -21,7 +22,20 @@ INLINE void slide_tile(const rp_cpu_block *block, const float *const *pixels, co
       }
     }
   }
-  UNROLLED(i, RP_CPU_NEIGHBOURS) store(to + i * RP_CPU_STRIP, sums[i]);
+}
+
+// Whether the ending is a bias for each column and a clamp, which need no pass of their own.
+INLINE bool is_simple(const rp_cpu_ending *e) {
+  return e->activation == RP_CPU_CLAMP && !e->residual.data && !e->start.pitch;
+}
+
+INLINE void end_simply(const rp_cpu_ending *e, const floats *sums, int64_t row, int64_t rows,
+                       int64_t col, lane_mask mask) {
+  floats bias = e->start.data ? load_masked(e->start.data + col, mask) : splat(-0.0F);
+  rp_cpu_rows to = rp_cpu_rows_at(e->to, row, col);
+  float lo = e->lo, hi = e->hi;
+  UNROLLED(i, RP_CPU_NEIGHBOURS)
+  if (i < rows) store_masked(to.data + i * to.pitch, clamp(sums[i] + bias, lo, hi), mask);
 }
 
 INLINE void slide_with(const rp_cpu_block *block, int window, int stride, bool pools) {
@@ -30,21 +44,31 @@ INLINE void slide_with(const rp_cpu_block *block, int window, int stride, bool p
   int64_t across = rp_ceil_div(block->line, RP_CPU_NEIGHBOURS);
   int64_t share = rp_ceil_div(block->ahead_bytes, lines * across * rp_ceil_div(block->cols, WIDTH));
   const char *ahead = block->ahead;
-  for (int64_t y = 0; y < lines; y++)
-    for (int64_t x = 0; x < block->line; x += RP_CPU_NEIGHBOURS) {
-      const float *b = block->b, *const *pixels = block->a + y * span + x * stride;
-      for (int64_t col = 0; col < block->cols; col += block->width) {
-        int64_t cols = rp_min(block->width, block->cols - col);
+  const float *b = block->b;
+  bool simple = is_simple(&block->ending);
+  // A strip's weights and the pixels that its lines share stay in the first cache.
+  for (int64_t col = 0; col < block->cols; col += block->width) {
+    int64_t cols = rp_min(block->width, block->cols - col);
+    for (int64_t y = 0; y < lines; y++)
+      for (int64_t x = 0; x < block->line; x += RP_CPU_NEIGHBOURS) {
+        const float *const *pixels = block->a + y * span + x * stride;
+        int64_t row = y * block->line + x, rows = rp_min(RP_CPU_NEIGHBOURS, block->line - x);
         for (int64_t c = 0; c < cols; c += WIDTH, ahead += share) {
           rp_cpu_fetch_bytes(ahead, share);
-          slide_tile(block, pixels, pools ? NULL : b + c, block->a_first + col + c,
-                     first_lanes(cols - c), buffer + c, window, stride, pools);
+          floats sums[RP_CPU_NEIGHBOURS];
+          lane_mask mask = first_lanes(cols - c);
+          slide_tile(block, pixels, pools ? NULL : b + c, block->a_first + col + c, mask, sums,
+                     window, stride, pools);
+          if (simple)
+            end_simply(&block->ending, sums, row, rows, col + c, mask);
+          else
+            UNROLLED(i, RP_CPU_NEIGHBOURS) store(buffer + c + i * RP_CPU_STRIP, sums[i]);
         }
-        finish_at(&block->ending, y * block->line + x, col, (rp_cpu_rows){buffer, RP_CPU_STRIP},
-                  rp_min(RP_CPU_NEIGHBOURS, block->line - x), cols);
-        if (!pools) b += block->b_pitch;
+        if (!simple)
+          finish_at(&block->ending, row, col, (rp_cpu_rows){buffer, RP_CPU_STRIP}, rows, cols);
       }
-    }
+    if (!pools) b += block->b_pitch;
+  }
 }
 
 static void slide(const rp_cpu_block *block) {

@@ -32,8 +32,8 @@ typedef struct cpu_device {
 typedef struct cpu_step {
   rp_cpu_kernel kernel;
   uint32_t parts; // For each thread, or 0 if the leader does it all.
-  // Of products with one row: how many used the weights before it, the stretch of them around it
-  // that do not depend on each other, and its walks in even and in odd runs.
+  // Of products with one row: the stretch of them around it that do not depend on each other, and
+  // its walks in even and in odd runs.
   bool is_row, is_small;
   uint32_t wave_first, wave_end;
   rp_cpu_walk walks[2];
@@ -245,6 +245,7 @@ static uint32_t step_at(const job *j, uint32_t position) {
   return turns ? s->wave_first + s->wave_end - 1 - position : position;
 }
 
+// Each use of a buffer of weights goes the other way, and leads on to the next step's.
 static void plan_walks(rp_module *m, uint32_t *uses) {
   const rp_program *p = m->program;
   const char **waiting = NULL;
@@ -268,17 +269,16 @@ static rp_status adopt(rp_device *device, rp_module *m, void *const *buffers) {
   for (uint32_t i = 0; i < p->arg_count; i++)
     if (p->buffers[p->args[i].buffer].slot == RP_SLOT_WEIGHT)
       m->args[i].data = buffers[p->args[i].buffer];
-  copy *copies = malloc(MOST_COPIES * sizeof *copies);
   for (uint32_t i = 0; i < p->step_count; i++) {
     cpu_step *s = &m->steps[i];
     s->is_row = rp_cpu_is_row(&s->kernel, m->args + p->steps[i].first_arg);
     s->is_small = s->is_row && rp_cpu_row_is_small(&s->kernel);
   }
   find_waves(m);
+  copy *copies = malloc(MOST_COPIES * sizeof *copies);
   uint32_t *uses = allocate(p->buffer_count, sizeof *uses);
-  rp_status status = !copies || !uses       ? out_of_memory()
-                     : rp_cpu_can_squeeze() ? squeeze_steps(m, copies)
-                                            : RP_OK;
+  rp_status status = copies && uses ? RP_OK : out_of_memory();
+  if (status == RP_OK && rp_cpu_can_squeeze()) status = squeeze_steps(m, copies);
   if (status == RP_OK) plan_walks(m, uses);
   free(uses);
   free(copies);

@@ -193,7 +193,8 @@ static rp_status pick(rp_context *c, size_t arena_bytes, bool new_shapes, rp_var
   RP_TRY(rp_context_is_captured(c, &captured));
   RP_TRY(find_exact(c, v));
   rp_variant *exact = *v;
-  if (exact && lazy && exact->entry.info.arena_bytes <= arena_bytes) return RP_OK;
+  bool welcome = lazy || (c->profile_count && rp_box_is_exact(c->profiles[c->profile].box));
+  if (exact && welcome && exact->entry.info.arena_bytes <= arena_bytes) return RP_OK;
   // A caller's graph could not take a generic program's sizes with it.
   if (strategy == RP_SPECIALIZE_EAGER || (captured && lazy))
     return exact ? RP_OK : make_exact(c, v);

@@ -232,6 +232,15 @@ def test_a_model_that_cannot_be_generic_says_why_and_still_runs(tmp_path, backen
     assert run["specialized"] and run["waited"] and "'volume'" in run["not_generic"]
 
 
+def test_an_exact_profile_before_a_range_keeps_its_own_program(backend):
+    model = parse("g (float[n] x) => (float[n] y) { y = Neg(x) }")
+    profiles = [{"x": (1,)}, {"x": ((1,), (9,))}]
+    context = reprise.load(model, profiles=profiles, backend=backend, specialize="none")
+    for size in (1, 5, 1):
+        assert context(np.ones(size, "f"))["y"].tolist() == [-1] * size
+        assert context.last_run()["specialized"] == (size == 1)
+
+
 def test_an_image_smaller_than_a_window_fails_the_run(tmp_path, backend):
     node = helper.make_node("MaxPool", ["x"], ["y"], "pool", kernel_shape=[3, 3])
     model, profile, _ = opened(make_model([node], {"x": IMAGE}, ["y"], 21), [IMAGE], SIDES)

@@ -85,21 +85,25 @@ static void verifies_changed_programs(void **unused) {
   free(section);
 }
 
-static void runs_from_bytes_at_any_alignment(void **unused) {
-  (void)unused;
-  file_bytes file = small_engine_file();
-  char *moved = malloc(file.bytes + 1);
-  rp_engine *engine;
-  rp_plan *plan;
+static void assert_runs(rp_plan *plan) {
   float x[WIDTH], y[WIDTH];
-  OK(rp_engine_open_bytes(memcpy(moved + 1, file.data, file.bytes), file.bytes, &engine));
-  OK(rp_plan_create(engine, NULL, &plan));
   fill_x(x, 1, 4);
   OK(rp_plan_upload(plan, X, x, sizeof x));
   OK(rp_plan_upload(plan, INDEX, &(int64_t){0}, sizeof(int64_t)));
   OK(rp_plan_run(plan));
   OK(rp_plan_download(plan, Y, y, sizeof y));
   assert_y(y, 1, 4);
+}
+
+static void runs_from_bytes_at_any_alignment(void **unused) {
+  (void)unused;
+  file_bytes file = small_engine_file();
+  char *moved = malloc(file.bytes + 1);
+  rp_engine *engine;
+  rp_plan *plan;
+  OK(rp_engine_open_bytes(memcpy(moved + 1, file.data, file.bytes), file.bytes, &engine));
+  OK(rp_plan_create(engine, NULL, &plan));
+  assert_runs(plan);
   rp_plan_destroy(plan);
   rp_engine_destroy(engine);
   free(moved);
@@ -147,17 +151,11 @@ static void outlives_the_overwriting_of_its_file(void **unused) {
   assert_true(file && fwrite(whole.data, whole.bytes, 1, file) && !fclose(file));
   rp_engine *engine;
   rp_plan *plan;
-  float x[WIDTH], y[WIDTH];
   OK(rp_engine_open(path, &engine));
   assert_false(truncate(path, 0));
   OK(rp_plan_create(engine, plan_options(), &plan));
   assert_false(truncate(path, (off_t)whole.bytes));
-  fill_x(x, 1, 2);
-  OK(rp_plan_upload(plan, X, x, sizeof x));
-  OK(rp_plan_upload(plan, INDEX, &(int64_t){0}, sizeof(int64_t)));
-  OK(rp_plan_run(plan));
-  OK(rp_plan_download(plan, Y, y, sizeof y));
-  assert_y(y, 1, 2);
+  assert_runs(plan);
   rp_plan_destroy(plan);
   rp_engine_destroy(engine);
 }

@@ -162,8 +162,6 @@ typedef struct rp_affine {
 void rp_affine_of(rp_expr e, rp_affine *affine);
 // True if variable `number` enters `e` only as stride * variable; the stride may be 0.
 bool rp_stride_of(rp_expr e, int number, int64_t *stride);
-// The largest number known to divide `e`; 0 if `e` is 0.
-int64_t rp_known_divisor(rp_expr e);
 
 // Rebuilds expressions from the leaves up, each shared part once. `rule` gets each part with its
 // operands already rewritten and returns it or its replacement. Rules may start other rewrites.

@@ -240,12 +240,3 @@ bool rp_stride_of(rp_expr e, int number, int64_t *stride) {
   }
   return true;
 }
-
-int64_t rp_known_divisor(rp_expr e) {
-  rp_affine sum;
-  rp_affine_of(e, &sum);
-  int64_t common = gcd(sum.constant, 0);
-  for (int i = 0; i < sum.count; i++) common = gcd(common, sum.terms[i].scale);
-  // Only a power of two survives wrapping.
-  return is_small(e) ? common : common & -common;
-}

@@ -198,10 +198,6 @@ static rp_table wide_names(rp_arena *arena, const rp_model *model,
   return wide;
 }
 
-void rp_model_lower(const rp_model *model, const rp_build_options *options, rp_graph *g) {
-  rp_model_lower_with(model, options, NULL, g);
-}
-
 void rp_enter_model(rp_scope *scope, const rp_model *model, const rp_build_options *options,
                     const rp_port_hooks *hooks, rp_graph *g) {
   rp_arena *arena = g->arena;
@@ -224,8 +220,8 @@ void rp_enter_model(rp_scope *scope, const rp_model *model, const rp_build_optio
   rp_enter_graph(scope, graph, inputs);
 }
 
-void rp_model_lower_with(const rp_model *model, const rp_build_options *options,
-                         const rp_port_hooks *hooks, rp_graph *g) {
+void rp_model_lower(const rp_model *model, const rp_build_options *options,
+                    const rp_port_hooks *hooks, rp_graph *g) {
   rp_arena *arena = g->arena;
   const rp_onnx_graph *graph = &model->graph;
   const rp_origin *whole = g->origin;

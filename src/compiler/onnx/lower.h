@@ -6,16 +6,15 @@
 #include "program/writer.h"
 #include "reprise/build.h"
 
-// Adds the model's ports and nodes to an empty graph. Throws on failure.
-void rp_model_lower(const rp_model *model, const rp_build_options *options, rp_graph *g);
 // Each may put another value between a port and the trace. An output's is called with its port.
 typedef struct rp_port_hooks {
   rp_value *(*input)(void *context, size_t port, rp_value *value);
   rp_value *(*output)(void *context, size_t port, rp_value *value);
   void *context;
 } rp_port_hooks;
-void rp_model_lower_with(const rp_model *model, const rp_build_options *options,
-                         const rp_port_hooks *hooks, rp_graph *g);
+// Adds the model's ports and nodes to an empty graph. Throws on failure.
+void rp_model_lower(const rp_model *model, const rp_build_options *options,
+                    const rp_port_hooks *hooks, rp_graph *g);
 // Throws if an input is one that no caller could give, as a string or a sequence is.
 void rp_require_inputs(rp_arena *arena, const rp_model *model);
 // Throws if `result`, which may be NULL, leads to one of the model's files.

@@ -120,7 +120,7 @@ static void trace(rp_states *s, rp_graph *g) {
   g->whole_windows = s->lengths.count;
   if (s->varying) s->varying->begin(s->varying->ports.context, g);
   RP_EACH (length, s->lengths) begin_length(g, *length);
-  rp_model_lower_with(s->model, &s->options, &(rp_port_hooks){enter, leave, s}, g);
+  rp_model_lower(s->model, &s->options, &(rp_port_hooks){enter, leave, s}, g);
 }
 
 static void add_length_ports(rp_states *s, rp_graph *g, rp_length *length) {

@@ -183,6 +183,19 @@ def test_work_is_done_once(gpu, tmp_path, make, first):
     assert relative_error([output], expected(model, inputs)) < 3e-3
 
 
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_convolution_reads_a_wide_input_from_a_copy_that_is_channels_last(gpu, tmp_path, padding):
+    inputs = {"x": noise(1, 24, 26, 30)}
+    nodes = [node("Conv", ["x", "w"], ["y"], pads=[padding] * 4)]
+    model = write(tmp_path, nodes, inputs, {"w": noise(16, 24, 3, 3)})
+    output, kernels = run(gpu, model)
+    assert [kernel.split()[0] for kernel in kernels] == ["map", "product"]
+    assert relative_error([output], expected(model, inputs)) < 3e-3
+    inputs["x"][0, 5, 7, 9] = 1e6
+    np.save(tmp_path / "input_0.npy", inputs["x"])
+    assert "overflowed" in gpu("run", model, status=1).stderr
+
+
 def test_attention_and_the_update_of_its_cache_are_one_step(gpu, tmp_path):
     nodes, inputs, _ = few_queries()
     updates = [node("Where", ["here", f"new_{x}", f"past_{x}"], [x]) for x in "kv"]
@@ -270,7 +283,7 @@ def test_staged_weights_can_be_read_in_a_loop(gpu, tmp_path):
     gpu("tune", model, "-o", file, "--duration", 0.01)
     tuning = json.loads(file.read_text())
     (signature,) = tuning["timed"]
-    choice = "lanes=8 repeats=1 width=8 team=32 staged=1 threads=64"
+    choice = "lanes=8 repeats=1 width=8 team=32 spread=1 staged=1 threads=64"
     file.write_text(json.dumps(tuning | {"choices": {signature: choice}}))
     output, (kernel,) = run(gpu, model, "--tuning", file)
     assert kernel.endswith("team 32 of 64 staged")

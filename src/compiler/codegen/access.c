@@ -75,14 +75,15 @@ static bool is_wanted(const rp_printer *p, rp_expr e, rp_loads which) {
          !rp_known(p, e) && (which == RP_LOADS_ALL || !rp_nearby_name(p, e->value));
 }
 
-void rp_print_loads(rp_printer *p, rp_exprs roots, rp_loads which, int words) {
+int rp_print_loads(rp_printer *p, rp_exprs roots, rp_loads which, int words) {
   rp_graph *g = p->graph;
   rp_exprs parts = rp_parts(g, roots.items, roots.count);
   waiting set = {.arena = g->arena};
+  int filled = 0;
   RP_EACH (part, parts)
     if (is_wanted(p, *part, which)) rp_table_put(&set, &(*part)->id, sizeof(uint32_t), *part);
   RP_EACH (part, parts) {
-    if (words <= 0 || !waiting_at(&set, *part)) continue;
+    if (filled >= words || !waiting_at(&set, *part)) continue;
     rp_expr run[WIDEST];
     rp_value *value = (*part)->value;
     int count = widest_run(g, &set, *part, run), bytes = count * (int)rp_dtype_size(value->type);
@@ -97,8 +98,9 @@ void rp_print_loads(rp_printer *p, rp_exprs roots, rp_loads which, int words) {
       rp_bind(p, run[i], (rp_printed){.packed = unpack(p, value->type, name, i)});
       rp_table_put(&set, &run[i]->id, sizeof(uint32_t), NULL);
     }
-    words -= (bytes + 3) / 4;
+    filled += (bytes + 3) / 4;
   }
+  return filled;
 }
 
 bool rp_is_run(rp_graph *g, const rp_expr *fetches, int count) {

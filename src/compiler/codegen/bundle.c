@@ -23,7 +23,7 @@ static bool share_block(rp_bundle bundle, rp_loops *l) {
   bool alone = true;
   RP_EACH (other, bundle) alone &= other->team == 1;
   int threads = bundle.items->threads;
-  if (l->staged || bundle.items->staged) return false;
+  if (l->staged || bundle.items->staged || l->spread * bundle.items->spread > 1) return false;
   if (l->team > 1 && !alone) return l->threads == threads;
   l->threads = l->team > 1 ? l->threads : (int)(alone ? rp_max(threads, l->threads) : threads);
   RP_EACH (other, bundle) other->threads = l->threads;

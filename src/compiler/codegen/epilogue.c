@@ -51,10 +51,10 @@ static void add_lanes(rp_graph *g, const rp_epilogue *e, rp_expr x, rp_expr line
   }
 }
 
-static void print_loads(rp_printer *p, const rp_epilogue *e, rp_expr line, rp_loads which) {
+static int print_loads(rp_printer *p, const rp_epilogue *e, rp_expr line, rp_loads which) {
   rp_exprs roots = {0};
   RP_EACH (store, e->node->stores) add_lanes(p->graph, e, store->expr, line, &roots);
-  rp_print_loads(p, roots, which, 32);
+  return rp_print_loads(p, roots, which, 32);
 }
 
 void rp_epilogue_begin(rp_printer *p, rp_epilogue *e) {
@@ -112,4 +112,43 @@ void rp_epilogue_end(rp_printer *p, const rp_epilogue *e, const char *compute) {
   if (laps == 1) rp_line(p, "%s", compute);
   for (int i = 0; i < count; i++) print_pass(p, e, passes[i], lines[i]);
   if (laps > 1) rp_close(p, "");
+}
+
+// The passes of slices whose vectors are these, with `words` registers of loads ahead of them.
+static void print_slices(rp_printer *p, const rp_epilogue *e, const char *const *slices, int count,
+                         int words, const char *compute) {
+  rp_arena *arena = p->graph->arena;
+  rp_expr *lines = RP_NEW(arena, rp_expr, e->passes);
+  rp_epilogue *at = RP_NEW(arena, rp_epilogue, count);
+  int total = count * e->passes, *taken = RP_NEW(arena, int, total);
+  for (int i = 0; i < e->passes; i++)
+    lines[i] = rp_bind_var(p, e->lines.size, call(p, e, "line", rp_arena_format(arena, "%d", i)));
+  for (int i = 0; i < count; i++) {
+    at[i] = *e;
+    at[i].vector = rp_bind_var(p, e->elements.size / e->lanes, call(p, e, "vector", slices[i]));
+  }
+  for (int i = 0, next = 0; i < total; i++) {
+    for (; next < total && (next <= i || words > 0); next++)
+      words -= taken[next] =
+          print_loads(p, &at[next / e->passes], lines[next % e->passes], RP_LOADS_UNFOLDED);
+    if (!i) rp_line(p, "%s", compute);
+    const char *pass = rp_arena_format(arena, "%s, %d", slices[i / e->passes], i % e->passes);
+    rp_line(p, "%s;", call(p, e, "stage", pass));
+    print_pass(p, &at[i / e->passes], pass, lines[i % e->passes]);
+    words += taken[i] + e->lanes / 2; // Its sums are gone too.
+  }
+}
+
+void rp_epilogue_slices(rp_printer *p, const rp_epilogue *e, int count, int words,
+                        const char *compute) {
+  if (count > 1 && !loads_by_line(p->graph, e)) {
+    rp_line(p, "%s\n#pragma unroll 1", compute);
+    rp_open(p, "for (int slice = 0; slice < %d; slice++)", count);
+    print_slices(p, e, (const char *[]){"slice"}, 1, 0, "");
+    rp_close(p, "");
+    return;
+  }
+  const char **slices = RP_NEW(p->graph->arena, const char *, count);
+  for (int i = 0; i < count; i++) slices[i] = rp_arena_format(p->graph->arena, "%d", i);
+  print_slices(p, e, slices, count, words, compute);
 }

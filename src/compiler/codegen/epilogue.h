@@ -30,5 +30,9 @@ void rp_epilogue_divide(rp_epilogue *e, int lines, int width, int threads);
 void rp_epilogue_begin(rp_printer *p, rp_epilogue *e);
 // Prints the rest, with the statement `compute` after as many loads as registers allow.
 void rp_epilogue_end(rp_printer *p, const rp_epilogue *e, const char *compute);
+// Takes the place of both for a block that finishes `count` slices of that width, and calls its
+// `stage` before each pass. Loads run ahead of the passes by `words` registers.
+void rp_epilogue_slices(rp_printer *p, const rp_epilogue *e, int count, int words,
+                        const char *compute);
 
 #endif

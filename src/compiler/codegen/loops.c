@@ -8,9 +8,11 @@ static int points_of(const rp_loops *l) { return l->lanes * l->repeats; }
 static int64_t teams_of(const rp_loops *l) { return l->outer.size / points_of(l); }
 
 int64_t rp_loops_blocks(const rp_loops *l) {
-  return rp_ceil_div(teams_of(l), l->threads / l->team);
+  return rp_ceil_div(teams_of(l), l->threads / l->team) * l->spread;
 }
-int64_t rp_loops_turns(const rp_loops *l) { return rp_ceil_div(l->inner.size / l->width, l->team); }
+int64_t rp_loops_turns(const rp_loops *l) {
+  return rp_ceil_div(l->inner.size / l->width, l->team * l->spread);
+}
 
 int64_t rp_loops_operations(const rp_loops *l) {
   return (int64_t)l->width * l->repeats * ((l->operations - l->common) * l->lanes + l->common);
@@ -30,7 +32,7 @@ int rp_loops_early_words(const rp_loops *l) { return (int)rp_min(128, 36864 / l-
 int rp_loops_dealt(const rp_loops *l) {
   int count = 1;
   while (count < l->lanes) count *= 2;
-  return l->deals && l->repeats == 1 && count > 1 && count <= l->team ? count : 0;
+  return l->deals && l->spread == 1 && l->repeats == 1 && count > 1 && count <= l->team ? count : 0;
 }
 
 static uint64_t folds_in(rp_graph *g, rp_expr e) {
@@ -65,7 +67,7 @@ void rp_loops_study_folds(rp_graph *g, rp_loops *l) {
 typedef struct {
   rp_printer *p;
   const rp_loops *l;
-  rp_expr thread, apart, team, member, live;
+  rp_expr thread, rank, apart, team, member, live;
   rp_expr own; // The lane that it stores, if they are dealt.
 } kernel;
 
@@ -77,10 +79,13 @@ static kernel kernel_of(rp_printer *p, const rp_loops *l, rp_expr block, rp_expr
     k.apart = rp_with(g, RP_OP_DIV, block, l->room.blocks);
     block = rp_with(g, RP_OP_MOD, block, l->room.blocks);
   }
+  k.rank = rp_with(g, RP_OP_MOD, block, l->spread);
+  block = rp_with(g, RP_OP_DIV, block, l->spread);
   rp_expr own =
       l->columns ? rp_with(g, RP_OP_MOD, thread, teams) : rp_with(g, RP_OP_DIV, thread, l->team);
   k.member =
       l->columns ? rp_with(g, RP_OP_DIV, thread, teams) : rp_with(g, RP_OP_MOD, thread, l->team);
+  k.member = rp_add(g, rp_with(g, RP_OP_MUL, k.rank, l->team), k.member);
   // Teams past the last repeat its work, so that every thread reaches every barrier.
   rp_expr team = rp_add(g, rp_with(g, RP_OP_MUL, block, teams), own);
   k.team = rp_with(g, RP_OP_MIN, team, teams_of(l) - 1);
@@ -98,7 +103,7 @@ typedef struct {
 static turn turn_at(const kernel *k, rp_expr number) {
   rp_graph *g = k->p->graph;
   int64_t vectors = k->l->inner.size / k->l->width;
-  rp_expr position = rp_add(g, rp_with(g, RP_OP_MUL, number, k->l->team), k->member);
+  rp_expr position = rp_add(g, rp_with(g, RP_OP_MUL, number, k->l->team * k->l->spread), k->member);
   return (turn){rp_with(g, RP_OP_MIN, position, vectors - 1),
                 rp_with(g, RP_OP_LT, position, vectors)};
 }
@@ -202,7 +207,7 @@ static rp_totals begin_totals(const kernel *k, int number) {
   return t;
 }
 
-static void print_wave(const kernel *k, int first, int count, int warp) {
+static void print_wave(const kernel *k, int wave, int first, int count, int warp) {
   rp_printer *p = k->p;
   rp_graph *g = p->graph;
   const rp_loops *l = k->l;
@@ -221,6 +226,7 @@ static void print_wave(const kernel *k, int first, int count, int warp) {
   }
   close_turns(k);
   rp_share_totals(p, l, k->thread, warp, totals, count);
+  if (l->spread > 1) rp_spread_totals(p, l, k->thread, k->rank, wave, totals, count);
   for (int f = 0; f < count; f++)
     for (int i = 0; i < points_of(l); i++)
       rp_bind(p, rp_fold_result(g, (first + f) * points_of(l) + i, totals[f].result->type),
@@ -275,9 +281,9 @@ void rp_print_loops_work(rp_printer *p, const rp_loops *l, rp_expr block, rp_exp
   rp_graph *g = p->graph;
   kernel k = kernel_of(p, l, block, thread);
   p->relaxed = l->relaxed;
-  for (int first = 0, end; first < (int)l->node->folds.count; first = end) {
+  for (int wave = 0, first = 0, end; wave < l->waves; wave++, first = end) {
     end = rp_wave_end(g, l->node, first);
-    print_wave(&k, first, end - first, warp);
+    print_wave(&k, wave, first, end - first, warp);
   }
   print_stores(&k, &(turn){NULL, rp_with(g, RP_OP_LT, k.member, k.own ? l->lanes : 1)}, 1);
   bool inner = false;

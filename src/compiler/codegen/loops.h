@@ -24,6 +24,7 @@ typedef struct rp_loops {
   // Whether memory is contiguous along the outer loops, so that neighbouring threads belong to
   // different teams.
   bool columns;
+  int run;        // Then, the points of the last inner loop that lie between theirs, or 1.
   bool relaxed;   // See rp_printer.
   int operations; // At each point, roughly,
   int common;     // and those of them that a team's lanes share.
@@ -31,6 +32,7 @@ typedef struct rp_loops {
   int repeats;    // and of the one before it.
   int width;      // Neighbouring points of the inner loops that a thread takes in each turn.
   int team, threads;
+  int spread;          // The blocks of a cluster, each of which has `team` threads of every team.
   bool staged;         // Whether a block's rows of rp_loops_matrix wait in shared memory.
   int64_t first_block; // In a kernel that runs several nodes.
   int registers;       // That a thread needs, roughly.
@@ -42,6 +44,11 @@ int rp_operation_cost(rp_expr e);
 // The fetches of weights, if each walks one aligned row for each point of the only outer
 // loop.
 rp_exprs rp_loops_matrix(rp_graph *g, const rp_loops *l);
+// Splits the inner loops that the largest load divides. A norm over groups of channels has one loop
+// through all of a group's planes, which may lie channels last.
+void rp_split_inner_loops(rp_graph *g, rp_node *node);
+// How many blocks, in clusters of this size, can each count on a multiprocessor of its own.
+int64_t rp_cluster_wave(const rp_target *target, int cluster);
 // Orders the node's loops and chooses how to run them.
 rp_loops rp_schedule_loops(rp_emitter *e, const rp_node *source);
 // The least estimate of its time, whatever tuning chooses. Infinite if it does not fit the room.

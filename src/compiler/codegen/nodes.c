@@ -32,6 +32,8 @@ static const rp_node *split_fold(rp_emitter *e, rp_node *node, float dearer) {
 void rp_draft_nodes(rp_emitter *e, const rp_drafters *drafters) {
   rp_graph *g = e->graph;
   rp_cut_in_place(g, RP_CUT_COARSE);
+  RP_EACH (node, g->nodes)
+    if ((*node)->kind == RP_KIND_REDUCE && (*node)->folds.count > 1) rp_split_inner_loops(g, *node);
   bool *taken = RP_NEW(g->arena, bool, g->nodes.count);
   RP_EACH (at, g->nodes) {
     rp_node *node = *at;

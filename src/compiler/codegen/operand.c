@@ -4,11 +4,14 @@
 #include "compiler/targets/narrow.h"
 
 bool rp_suits_tiles(const rp_contraction *c) {
+  int64_t thinnest = 5;
   // Two small activations, as in a decoder's attention, would fill only a few.
-  int64_t thinnest = c->b->traits & RP_HAS_VARIABLE &&
-                             c->m.size * c->n.size <= (1 << 20) / (c->batch.size * c->k.size)
-                         ? 9
-                         : 5;
+  if (c->b->traits & RP_HAS_VARIABLE &&
+      c->m.size * c->n.size <= (1 << 20) / (c->batch.size * c->k.size))
+    thinnest = 9;
+  // A plain sum is slow to gather windows, so they are worth a tile that is mostly empty.
+  else if (c->batch.size == 1 && c->k.count > 1 && c->k.size >= 128)
+    thinnest = c->m.size >= 1024 ? 1 : 3;
   return c->a->type == RP_F32 && rp_min(c->m.size, c->n.size) >= thinnest && c->k.size >= 4 &&
          rp_max(rp_max(c->m.size, c->n.size), rp_max(c->k.size, c->batch.size)) < 1 << 28;
 }
@@ -36,6 +39,15 @@ rp_operand rp_operand_of(const rp_node *node, rp_expr expr, const rp_group *batc
   return o;
 }
 
+// The element where it is `inside`, and else zero, checked if the tile's type is narrower.
+static rp_expr narrowed(rp_graph *g, const rp_operand *o, rp_expr element, rp_expr inside) {
+  rp_expr x = rp_select(g, inside, element, rp_number(g, RP_F32, 0));
+  if (o->expr->value && o->expr->value->type == o->type) return x;
+  g->origin = o->node->origins.items[0];
+  x = rp_check_narrowing(g, x, o->type);
+  return element->op == RP_OP_LOAD ? rp_check_if_present(g, x, element->value, element->args) : x;
+}
+
 // The element `last` of run number `run`, as the tile holds it but for rounding.
 static rp_expr element_in_run(rp_graph *g, const rp_operand *o, rp_expr batch, rp_expr row,
                               rp_expr run, rp_expr last) {
@@ -53,12 +65,7 @@ static rp_expr element_in_run(rp_graph *g, const rp_operand *o, rp_expr batch, r
   rp_group_split(g, o->node, &o->rows, row, with);
   rp_group_split(g, o->node, &runs, run, with);
   if (o->depth.count) with[o->depth.vars[runs.count]] = last;
-  rp_expr element = rp_substitute(g, o->expr, with);
-  rp_expr x = rp_select(g, inside, element, rp_number(g, RP_F32, 0));
-  if (o->expr->value && o->expr->value->type == o->type) return x;
-  g->origin = o->node->origins.items[0];
-  x = rp_check_narrowing(g, x, o->type);
-  return element->op == RP_OP_LOAD ? rp_check_if_present(g, x, element->value, element->args) : x;
+  return narrowed(g, o, rp_substitute(g, o->expr, with), inside);
 }
 
 rp_expr rp_operand_element(rp_graph *g, const rp_operand *o, rp_expr batch, rp_expr row,
@@ -118,6 +125,30 @@ bool rp_operand_runs_down(rp_graph *g, const rp_operand *o) {
            rp_stride_of(rp_value_offset(g, o->expr->value, o->expr->args),
                         o->depth.vars[o->depth.count - 1], &stride) &&
            stride == 1);
+}
+
+rp_value *rp_operand_relay(rp_graph *g, rp_node *node, const rp_operand *o) {
+  enum { FEWEST_READS = 1 << 17, FEWEST_CHANNELS = 16 };
+  const rp_value *value = o->expr->op == RP_OP_LOAD ? o->expr->value : NULL;
+  int64_t reads = o->rows.size * o->depth.size;
+  if (!value || value->constant || o->batch.count || reads < FEWEST_READS ||
+      reads < 2 * rp_shape_elements(&value->shape) || rp_operand_is_copy(g, o))
+    return NULL;
+  for (int axis = 0; axis < value->shape.rank; axis++) {
+    rp_expr index = o->expr->args[axis], at[RP_MAX_RANK];
+    if (index->op != RP_OP_VAR || index->i < node->outer || index->hi + 1 < FEWEST_CHANNELS ||
+        index->hi + 1 != value->shape.dims[axis].value || (index->hi + 1) % rp_group_elements(o) ||
+        (value->minor == axis && value->type == o->type))
+      continue;
+    rp_vars(g, &value->shape, 0, at);
+    rp_value *copy =
+        rp_map_beside(g, node, o->type, &value->shape,
+                      narrowed(g, o, rp_load(g, o->expr->value, at), rp_bool(g, true)));
+    copy->minor = axis;
+    rp_node_rewrite(g, node, rp_replace, (rp_expr[]){o->expr, rp_load(g, copy, o->expr->args)});
+    return copy;
+  }
+  return NULL;
 }
 
 // Weights for a depthwise convolution: in the order of the activations, and wide, since they are

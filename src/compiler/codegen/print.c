@@ -162,12 +162,37 @@ static const char *division(rp_printer *p, rp_expr e, const char *type, const ch
   return TEXT("%s(%s) %c %s(%s)", plain, a, quotient ? '/' : '%', plain, b);
 }
 
+// Takes positive factors and divisors off `e`, and gives their product.
+static double take_factors(rp_expr *e) {
+  double factor = 1;
+  for (; ((*e)->op == RP_OP_MUL || (*e)->op == RP_OP_DIV) && (*e)->args[1]->op == RP_OP_CONST &&
+         (*e)->args[1]->f > 0;
+       *e = (*e)->args[0])
+    factor *= (*e)->op == RP_OP_MUL ? (*e)->args[1]->f : 1 / (*e)->args[1]->f;
+  return factor;
+}
+
+// GELU's x * (erf(slope * x) + 1) as one call, or NULL for another product.
+static const char *gated_by_erf(rp_printer *p, rp_expr x, rp_expr gate) {
+  if (gate->op != RP_OP_ADD || gate->args[0]->op != RP_OP_ERF ||
+      gate->args[1] != rp_number(p->graph, RP_F32, 1))
+    return NULL;
+  rp_expr inside = gate->args[0]->args[0], core = x;
+  double slope = take_factors(&inside) / take_factors(&core);
+  if (inside != core || !(slope > 0.1 && slope < 10)) return NULL;
+  return TEXT("fast_gated(%s, %s)", rp_print(p, x), literal(p, rp_number(p->graph, RP_F32, slope)));
+}
+
 static const char *binary(rp_printer *p, rp_expr e) {
   static const char *const signs[RP_OP_COUNT][2] = {
       [RP_OP_SUB] = {"-"}, [RP_OP_AND] = {"&", "&&"}, [RP_OP_OR] = {"|", "||"},
       [RP_OP_LT] = {"<"},  [RP_OP_XOR] = {"^", "!="}, [RP_OP_EQ] = {"==", "=="},
       [RP_OP_LE] = {"<="}};
   rp_expr x = e->args[0], y = e->args[1];
+  for (int side = 0; side < 2 && e->op == RP_OP_MUL && p->relaxed; side++) {
+    const char *gated = gated_by_erf(p, e->args[side], e->args[!side]);
+    if (gated) return gated;
+  }
   bool wide = x->type == RP_I64 &&
               !(rp_fits_int(x) && rp_fits_int(y) && (rp_fits_int(e) || e->type == RP_BOOL));
   const char *type = wide ? "i64" : rp_type_text(x);

@@ -5,12 +5,12 @@
 
 #include "compiler/codegen/loops.h"
 
-enum { LANES, REPEATS, WIDTH, TEAM, STAGED, THREADS, KNOB_COUNT };
+enum { LANES, REPEATS, WIDTH, TEAM, SPREAD, STAGED, THREADS, KNOB_COUNT };
 static const rp_knobs knobs = {
-    KNOB_COUNT, THREADS, {"lanes", "repeats", "width", "team", "staged", "threads"}};
+    KNOB_COUNT, THREADS, {"lanes", "repeats", "width", "team", "spread", "staged", "threads"}};
 
 // How an access moves with a loop.
-typedef enum { STILL, BY_ONE, FAR } motion;
+typedef enum { STILL, BY_ONE, FAR, BY_RUN } motion; // The last is by rp_loops' `run`.
 
 typedef struct {
   int16_t size, matrix; // Whether it is one of rp_loops_matrix.
@@ -51,6 +51,9 @@ static access describe(const rp_loops *l, const rp_value *value, rp_expr offset)
                   rp_min(rp_node_points(l->node, offset->vars & ~rp_group_vars(&l->room.apart)),
                          rp_shape_elements(&value->shape))};
   int64_t step, stride;
+  if (l->run > 1 && a.width == BY_ONE && rp_stride_of(offset, var_from_end(&l->outer, 0), &step) &&
+      step == l->run)
+    a.lanes = BY_RUN;
   if (a.repeats == STILL || !rp_stride_of(offset, repeated, &step)) return a;
   for (int i = 0; i < l->inner.count; i++) {
     int64_t extent = l->node->extents[l->inner.vars[i]];
@@ -61,11 +64,18 @@ static access describe(const rp_loops *l, const rp_value *value, rp_expr offset)
   return a;
 }
 
+int64_t rp_cluster_wave(const rp_target *target, int cluster) {
+  // A cluster lies within one group of 16 or 18 multiprocessors, and some groups are smaller.
+  static const int percent[] = {100, 100, 100, 88, 91, 80, 73, 75, 79};
+  return rp_max(target->multiprocessors * percent[cluster] / 100 / cluster, 1) * cluster;
+}
+
 // In cycles of one multiprocessor: the longest of issuing, the first-level cache and the traffic to
 // the second, plus the round trips that nothing hides.
 static double estimate(rp_loops *l, accesses all, const rp_target *target) {
   double blocks = (double)rp_loops_blocks(l), turns = (double)rp_loops_turns(l);
-  double units = fmin(blocks, target->multiprocessors), each = ceil(blocks / units);
+  double units = fmin(blocks, (double)rp_cluster_wave(target, l->spread)),
+         each = ceil(blocks / units);
   double warps = each * l->threads / 32, points = l->lanes * l->repeats;
   double instructions = 24 + 8 * l->outer.count + turns * (double)rp_loops_operations(l);
   double wavefronts = 0, bytes = 0, registers = 24 + points, late = 0, weights = 0,
@@ -85,9 +95,11 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
                                                                    : 1);
     double issued = count * a->size / fmin(run, 16);
     motion across = (motion)(by_outer ? a->lanes : a->width);
-    double lines = across == FAR     ? 32
-                   : across == STILL ? 1
-                                     : fmax(run / 4.0, 32 / fmin(together, 32));
+    double lines = across == FAR      ? 32
+                   : across == STILL  ? 1
+                   : across == BY_RUN ? fmax(fmin(a->size * l->run * l->lanes / 4.0, 32),
+                                             32 / fmin(together, 32) * l->width / l->run)
+                                      : fmax(run / 4.0, 32 / fmin(together, 32));
     instructions += (checked ? 6 : 3) * issued + (a->size == 2 ? count : 0);
     wavefronts += issued * lines * (a->weight ? 0.5 : 1);
     if (a->matrix && l->staged) {
@@ -97,7 +109,15 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
     }
     // Memory delivers a large matrix at its full rate only in runs of 256 bytes.
     bool choppy = a->matrix && a->elements > 1 << 22 && run * l->team < 256;
-    *(a->weight ? &weight_bytes : &bytes) += (double)a->elements * a->size * (choppy ? 1.25 : 1);
+    // Blocks that share a sector of 32 bytes each move all of it.
+    double piece = together * (across == BY_RUN ? a->size * l->run * l->lanes : run);
+    double waste = l->columns && l->team > 1 && (across == BY_ONE || across == BY_RUN)
+                       ? fmax(32 / piece, 1)
+                       : 1;
+    if (l->waves > 1 && a->inner && rp_loops_unrolled(l) < turns)
+      waste *= l->waves; // It is read again.
+    *(a->weight ? &weight_bytes : &bytes) +=
+        (double)a->elements * a->size * (choppy ? 1.25 : waste);
     double held = fmax(issued, count * a->size / 4) * (a->inner ? rp_loops_unrolled(l) / turns : 1);
     registers += held * (1 + checked * fmin(4.0 / run, 1));
     if (a->weight && a->inner &&
@@ -124,6 +144,8 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
   double busy = fmax(issue, fmax(cache, traffic));
   double waiting =
       500 * trips + late + l->waves * (30 * shuffles + (parts ? 80 : 0)) + 25 * each + 2 * warps;
+  if (l->spread > 1)
+    waiting += l->waves * (200 + points * l->spread * (4 + (double)l->threads / l->team));
   // No step starts early there, so all of its code is fetched while the chain waits.
   if (checked && rp_loops_unrolled(l) == turns) waiting += 1.5 * instructions;
   // Blocks that are not alone on their multiprocessor may be placed unevenly.
@@ -182,17 +204,29 @@ static bool can_stage(const rp_loops *l, accesses all, const rp_target *target) 
          bytes <= target->shared_bytes * 2 / 3 && rp_loops_blocks(l) <= target->multiprocessors;
 }
 
+// A few long folds would leave most of the chip idle.
+static bool can_spread(const rp_loops *l, const rp_target *target) {
+  int64_t totals = (int64_t)l->node->folds.count * l->lanes * l->repeats * (l->threads / l->team);
+  return target->features & RP_FEATURE_CLUSTERS && !l->room.blocks && l->spread <= 8 &&
+         l->team >= l->spread && l->inner.size / l->width >= l->team * l->spread &&
+         l->inner.size >= 256 && totals <= 128 && rp_loops_blocks(l) <= target->multiprocessors;
+}
+
+static void add_choice(rp_emitter *e, rp_menu *menu, rp_loops l, accesses all) {
+  RP_PUSH(e->graph->arena, menu->choices,
+          (rp_choice){{(int16_t)l.lanes, (int16_t)l.repeats, (int16_t)l.width, (int16_t)l.team,
+                       (int16_t)l.spread, l.staged, (int16_t)l.threads},
+                      (float)estimate(&l, all, e->target)});
+}
+
 static void offer_block(rp_emitter *e, rp_menu *menu, rp_loops l, accesses all, int64_t teams) {
   if (teams * l.team > (l.team == 1 ? 512 : 1024)) return;
   l.threads = (int)teams * l.team;
   if (l.threads < 64 || !is_sound(&l) || !is_within_limits(&l, e->target)) return;
-  for (int staged = 0; staged <= can_stage(&l, all, e->target); staged++) {
-    l.staged = staged;
-    RP_PUSH(e->graph->arena, menu->choices,
-            (rp_choice){{(int16_t)l.lanes, (int16_t)l.repeats, (int16_t)l.width, (int16_t)l.team,
-                         l.staged, (int16_t)l.threads},
-                        (float)estimate(&l, all, e->target)});
-  }
+  add_choice(e, menu, l, all);
+  if ((l.staged = can_stage(&l, all, e->target))) add_choice(e, menu, l, all);
+  for (l.staged = false, l.spread = 2; can_spread(&l, e->target); l.spread += 2)
+    add_choice(e, menu, l, all);
 }
 
 static void offer_teams(rp_emitter *e, rp_menu *menu, rp_loops l, accesses all) {
@@ -217,7 +251,7 @@ static void offer(rp_emitter *e, rp_menu *menu, rp_loops l, accesses all) {
   RP_EACH (a, all) transposes |= a->lanes == FAR && a->repeats == BY_ONE;
   for (l.lanes = 1; l.lanes <= 16; l.lanes += folds && !l.columns && l.lanes < 8 ? 1 : l.lanes)
     for (l.repeats = 1; l.repeats <= (folds || transposes ? 8 : 1); l.repeats++)
-      for (l.width = 1; l.width <= (l.columns ? 1 : 8); l.width *= 2)
+      for (l.width = 1; l.width <= (l.columns && l.run == 1 ? 1 : 8); l.width *= 2)
         if ((folds || l.repeats > 1 ? divides_var(&l, &l.outer, 0, l.lanes)
                                     : l.outer.size % l.lanes == 0) &&
             divides_var(&l, &l.outer, 1, l.repeats) && divides_var(&l, &l.inner, 0, l.width))
@@ -235,6 +269,20 @@ static rp_expr leading_offset(rp_graph *g, const rp_node *node) {
     if (offset->vars & rp_inner_vars(node) && size > most) most = size, lead = offset;
   }
   return lead;
+}
+
+void rp_split_inner_loops(rp_graph *g, rp_node *node) {
+  for (int high = node->outer + node->inner; high < RP_MAX_VARS; high++) {
+    rp_expr lead = leading_offset(g, rp_addressed(g, node)), with[RP_MAX_VARS] = {0};
+    int64_t period;
+    int low = rp_divided_var(rp_parts(g, &lead, 1), node->extents, rp_inner_vars(node), &period);
+    if (low < 0) return;
+    node->inner++;
+    node->extents[high] = node->extents[low] / period, node->extents[low] = period;
+    with[low] = rp_add(g, rp_with(g, RP_OP_MUL, rp_var(g, high, node->extents[high]), period),
+                       rp_var(g, low, period));
+    rp_node_substitute(g, node, with);
+  }
 }
 
 int rp_operation_cost(rp_expr e) {
@@ -302,6 +350,17 @@ static void order_for_tiles(rp_graph *g, rp_loops *l) {
   }
 }
 
+// See rp_loops.
+static int run_of(const rp_loops *l, rp_expr lead) {
+  int outer = var_from_end(&l->outer, 0), inner = var_from_end(&l->inner, 0);
+  int64_t stride;
+  return l->inner.count > 1 && outer >= 0 && motion_along(lead, inner) == BY_ONE &&
+                 rp_stride_of(lead, outer, &stride) && stride == l->node->extents[inner] &&
+                 stride <= 16 && l->inner.size >= 64 * stride
+             ? (int)stride
+             : 1;
+}
+
 static const char *family_of(const rp_loops *l) {
   return !l->node->folds.count ? "map" : l->columns ? "columns" : "rows";
 }
@@ -313,10 +372,11 @@ static rp_menu *menu_of(rp_emitter *e, const rp_node *source, rp_room room, rp_l
   const rp_node *node = rp_addressed(g, source);
   rp_expr lead = leading_offset(g, node),
           order = rp_value_offset(g, node->stores.items->value, node->stores.items->index);
-  rp_loops l = {node, room, .inner = rp_group_of(node, rp_inner_vars(node), lead)};
+  rp_loops l = {node, room, .spread = 1, .inner = rp_group_of(node, rp_inner_vars(node), lead)};
   uint64_t outer = rp_outer_vars(node) & ~rp_group_vars(&room.apart);
   l.outer = rp_group_of(node, outer, lead);
-  if (motion_along(lead, var_from_end(&l.outer, 0)) == BY_ONE)
+  l.run = run_of(&l, lead);
+  if (l.run > 1 || motion_along(lead, var_from_end(&l.outer, 0)) == BY_ONE)
     l.columns = true;
   else
     l.outer = rp_group_of(node, outer, order);
@@ -367,7 +427,8 @@ rp_loops rp_schedule_within(rp_emitter *e, const rp_node *source, rp_room room) 
   rp_menu *menu = menu_of(e, source, room, &l, &all);
   const int16_t *chosen = rp_menu_choose(e, menu)->knobs;
   l.lanes = chosen[LANES], l.repeats = chosen[REPEATS], l.width = chosen[WIDTH];
-  l.team = chosen[TEAM], l.staged = chosen[STAGED], l.threads = chosen[THREADS];
+  l.team = chosen[TEAM], l.spread = chosen[SPREAD];
+  l.staged = chosen[STAGED], l.threads = chosen[THREADS];
   l.relaxed = rp_may_relax(e->graph, l.node);
   l.microseconds = (float)estimate(&l, all, e->target);
   return l;
@@ -376,5 +437,8 @@ rp_loops rp_schedule_within(rp_emitter *e, const rp_node *source, rp_room room) 
 const char *rp_loops_name(rp_arena *arena, const rp_loops *l) {
   return rp_arena_format(arena, "%s %" PRId64 "x%" PRId64 " lanes %dx%dx%d team %d of %d%s",
                          family_of(l), l->outer.size, l->inner.size, l->lanes, l->repeats, l->width,
-                         l->team, l->threads, l->staged ? " staged" : "");
+                         l->team, l->threads,
+                         l->staged       ? " staged"
+                         : l->spread > 1 ? rp_arena_format(arena, " in %d blocks", l->spread)
+                                         : "");
 }

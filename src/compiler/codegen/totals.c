@@ -1,5 +1,7 @@
 #include "compiler/codegen/totals.h"
 
+#include <string.h>
+
 #define TEXT(...) rp_arena_format(p->graph->arena, __VA_ARGS__)
 
 typedef struct {
@@ -78,23 +80,26 @@ static int put(const team *t, const rp_totals *f) {
   return start;
 }
 
+// Makes total `i` that of `parts` in shared memory, from byte `from` + `start` on.
+static void gather(rp_printer *p, rp_totals *f, int i, rp_expr from, int start, int parts,
+                   int stride) {
+  const char *type = rp_type_text(f->result), *at = rp_print(p, from);
+  rp_line(p, "shared_get(%s + %d, %s);", at, start, f->names[i]);
+  rp_open(p, "for (int part = 1; part < %d; part++)", parts);
+  rp_line(p, "%s other;", type);
+  rp_line(p, "shared_get(%s + %d + part * %d, other);", at, start, stride);
+  rp_line(p, "%s = %s;", f->names[i], rp_combine_text(p, f->op, type, f->names[i], "other"));
+  rp_close(p, "");
+}
+
 static void get(const team *t, rp_totals *f, int start) {
-  rp_printer *p = t->p;
-  rp_graph *g = p->graph;
-  const char *type = rp_type_text(f->result);
+  rp_graph *g = t->p->graph;
   rp_expr first =
       rp_with(g, RP_OP_MUL, rp_with(g, RP_OP_DIV, t->thread, t->covered * t->parts), t->parts);
   if (f->own) f->count = 1;
-  for (int i = 0; i < f->count; i++) {
-    const char *from = rp_print(p, place_of(t, f, f->own ? f->own : rp_int(g, i), first));
-    rp_line(p, "shared_get(%s + %d, %s);", from, start, f->names[i]);
-    rp_open(p, "for (int part = 1; part < %d; part++)", t->parts);
-    rp_line(p, "%s other;", type);
-    rp_line(p, "shared_get(%s + %d + part * %d, other);", from, start,
-            t->stride * (int)rp_dtype_size(f->result->type));
-    rp_line(p, "%s = %s;", f->names[i], rp_combine_text(p, f->op, type, f->names[i], "other"));
-    rp_close(p, "");
-  }
+  for (int i = 0; i < f->count; i++)
+    gather(t->p, f, i, place_of(t, f, f->own ? f->own : rp_int(g, i), first), start, t->parts,
+           t->stride * (int)rp_dtype_size(f->result->type));
 }
 
 void rp_share_totals(rp_printer *p, const rp_loops *l, rp_expr thread, int warp, rp_totals *folds,
@@ -112,4 +117,34 @@ void rp_share_totals(rp_printer *p, const rp_loops *l, rp_expr thread, int warp,
   for (int i = 0; i < count; i++) starts[i] = put(&t, &folds[i]);
   rp_line(p, "block_barrier();");
   for (int i = 0; i < count; i++) get(&t, &folds[i], starts[i]);
+}
+
+// A team's first members each write to one block: a total for each point, rank and team.
+void rp_spread_totals(rp_printer *p, const rp_loops *l, rp_expr thread, rp_expr rank, int wave,
+                      rp_totals *folds, int count) {
+  rp_graph *g = p->graph;
+  int teams = l->threads / l->team, each = l->columns ? teams : l->team, bytes = 0;
+  rp_expr low = rp_with(g, RP_OP_MOD, thread, each), high = rp_with(g, RP_OP_DIV, thread, each);
+  rp_expr own = l->columns ? low : high, member = l->columns ? high : low;
+  rp_expr slot = rp_add(g, rp_with(g, RP_OP_MUL, rank, teams), own);
+  int *starts = RP_NEW(g->arena, int, (size_t)count), *sizes = RP_NEW(g->arena, int, (size_t)count);
+  rp_open(p, "if (%s)", rp_print(p, rp_with(g, RP_OP_LT, member, l->spread)));
+  for (int f = 0; f < count; f++) {
+    rp_expr result = folds[f].result;
+    sizes[f] = rp_dtype_size(result->type) < 8 || !strcmp(rp_type_text(result), "int") ? 4 : 8;
+    int point = l->spread * teams * sizes[f];
+    starts[f] = (int)p->step->shared_bytes;
+    const char *at = rp_print(p, rp_with(g, RP_OP_MUL, slot, sizes[f]));
+    for (int i = 0; i < folds[f].count; i++)
+      rp_line(p, "spread.send(%d, %s + %d, %s, %s);", wave, at, starts[f] + i * point,
+              rp_print(p, member), folds[f].names[i]);
+    p->step->shared_bytes += (uint32_t)rp_round_up(folds[f].count * point, 16);
+    bytes += folds[f].count * point;
+  }
+  rp_close(p, "");
+  rp_line(p, "spread.await(%d, %d);", wave, bytes);
+  for (int f = 0; f < count; f++)
+    for (int i = 0; i < folds[f].count; i++)
+      gather(p, &folds[f], i, rp_with(g, RP_OP_MUL, own, sizes[f]),
+             starts[f] + i * l->spread * teams * sizes[f], l->spread, teams * sizes[f]);
 }

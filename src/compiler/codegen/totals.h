@@ -19,5 +19,8 @@ typedef struct rp_totals {
 // Combines several folds' totals behind one barrier.
 void rp_share_totals(rp_printer *p, const rp_loops *l, rp_expr thread, int warp, rp_totals *folds,
                      int count);
+// Then combines those of a cluster's blocks, as CUDA's kernels/spread.cuh lets it.
+void rp_spread_totals(rp_printer *p, const rp_loops *l, rp_expr thread, rp_expr rank, int wave,
+                      rp_totals *folds, int count);
 
 #endif

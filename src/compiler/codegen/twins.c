@@ -35,7 +35,8 @@ static void add_value(rp_graph *g, rp_twin *t, rp_value *value) {
 }
 
 static void add_loops(rp_graph *g, rp_twin *t, const rp_loops *l) {
-  const int64_t schedule[] = {l->lanes, l->repeats, l->width, l->team, l->threads, l->first_block};
+  const int64_t schedule[] = {l->lanes,  l->repeats, l->width,      l->team,
+                              l->spread, l->threads, l->first_block};
   for (size_t i = 0; i < RP_COUNT(schedule); i++) RP_PUSH(g->arena, t->outline, schedule[i]);
   rp_exprs parts = rp_outline_node(g, l->node, &t->outline);
   RP_EACH (store, l->node->stores) add_value(g, t, store->value);

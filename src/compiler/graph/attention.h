@@ -5,6 +5,7 @@
 // expression of the first's result; the third's term is v. Stores see the result as fold 2, and
 // the row's largest score as fold 1, which is NaN if any score is. Where that is not finite the
 // result is NaN, as a softmax's would be, and a model that wants zeros there says so in its store.
+// Stores ask no more of it, so a kernel may give any finite number for a finite one.
 #ifndef RP_GRAPH_ATTENTION_H
 #define RP_GRAPH_ATTENTION_H
 

@@ -50,6 +50,26 @@ rp_expr rp_group_position(rp_graph *g, const rp_node *node, const rp_group *grou
   return position;
 }
 
+int rp_divided_var(rp_exprs parts, const int64_t *extents, uint64_t vars, int64_t *period) {
+  RP_EACH (part, parts) {
+    rp_expr e = *part;
+    if ((e->op != RP_OP_DIV && e->op != RP_OP_MOD) || e->type != RP_I64 ||
+        e->args[1]->op != RP_OP_CONST || e->args[1]->i < 2)
+      continue;
+    rp_affine sum;
+    rp_affine_of(e->args[0], &sum);
+    for (const struct rp_term *t = sum.terms; t < sum.terms + sum.count; t++) {
+      if (t->atom->op != RP_OP_VAR || !(t->atom->vars & vars) || t->scale < 1 ||
+          e->args[1]->i % t->scale)
+        continue;
+      int64_t extent = extents[t->atom->i];
+      *period = e->args[1]->i / t->scale;
+      if (*period > 1 && *period < extent && extent % *period == 0) return (int)t->atom->i;
+    }
+  }
+  return -1;
+}
+
 static rp_expr offset_of(rp_graph *g, rp_expr e) {
   return e->op == RP_OP_LOAD ? rp_value_offset(g, e->value, e->args) : rp_int(g, 0);
 }

@@ -33,4 +33,8 @@ rp_expr rp_group_position(rp_graph *g, const rp_node *node, const rp_group *grou
 void rp_group_split(rp_graph *g, const rp_node *node, const rp_group *group, rp_expr position,
                     rp_expr *with);
 
+// A variable that one of the parts divides, such that a split into loops of `period` turns and of
+// the rest would leave strides. -1 if there is none among `vars`.
+int rp_divided_var(rp_exprs parts, const int64_t *extents, uint64_t vars, int64_t *period);
+
 #endif

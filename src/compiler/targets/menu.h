@@ -5,7 +5,7 @@
 
 #include "compiler/targets/emit.h"
 
-enum { RP_MOST_KNOBS = 14 };
+enum { RP_MOST_KNOBS = 16 };
 
 typedef struct rp_choice {
   int16_t knobs[RP_MOST_KNOBS];

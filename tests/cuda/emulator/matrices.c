@@ -129,7 +129,7 @@ static char *piece_of(block *b, uint64_t descriptor, bool transposed, int i) {
           "only descriptors with the 128-byte swizzle and no base offset are emulated");
   uintptr_t at = (descriptor & 0x3fff) * 16;
   uintptr_t leading = (descriptor >> 16 & 0x3fff) * 16, stride = (descriptor >> 32 & 0x3fff) * 16;
-  REQUIRE(at % 1024 + (transposed ? 128 : 32) <= 128, "a matrix starts inside its swizzle pattern");
+  REQUIRE(at % 128 + (transposed ? 128 : 32) <= 128, "a matrix starts too far into a swizzled row");
   if (transposed)
     at += i / 16 % 8 * 16 + i / 128 * leading + i % 8 * 128 + i / 8 % 2 * stride;
   else
@@ -251,6 +251,14 @@ static void group_wait(thread *lanes) {
 
 static void group_fence(thread *lanes) { warp_of(lanes)->fenced = true; }
 static void group_commit(thread *lanes) { warp_of(lanes)->groups++; }
+
+static void check_registers(thread *first) {
+  unsigned count = *(unsigned *)first->operands;
+  REQUIRE(count % 8 == 0 && count >= 24 && count <= 256, "setmaxnreg to %u", count);
+}
+void emu_group_registers(unsigned count) {
+  emu_together(128, "setmaxnreg", &count, check_registers);
+}
 
 void emu_proxy_fence(void) { emu.self->proxy_fences++; }
 void emu_group_fence(void) { emu_together(32, "wgmma.fence", NULL, group_fence); }

@@ -37,6 +37,11 @@ static rp_value *product(rp_graph *g, rp_dtype type) {
   return product_of(g, type, batch, m, n, k, !random_below(4));
 }
 
+static rp_value *tall_product(rp_graph *g, rp_dtype type) {
+  int64_t batch = ONE_OF(1, 1, 2), m = ONE_OF(256, 328, 700), n = ONE_OF(24, 64, 200, 256);
+  return product_of(g, type, batch, m, n, ONE_OF(24, 64, 200), !random_below(5));
+}
+
 static rp_value *thin_product(rp_graph *g, rp_dtype type) {
   int64_t m = ONE_OF(1, 1, 3), n = ONE_OF(2, 12, 100, 256), k = ONE_OF(3, 48, 235, 1024);
   return product_of(g, type, 1, m, n, k, false);
@@ -61,6 +66,15 @@ static rp_value *norm_of(rp_graph *g, rp_value *x) {
 static rp_value *norm(rp_graph *g, rp_dtype type) {
   int64_t rows = ONE_OF(1, 7, 40), length = ONE_OF(3, 64, 197, 768, 5000);
   return norm_of(g, random_input(g, type, SHAPE(1, rows, length)));
+}
+
+// Few and long: a norm, or the least of each column, which may be of any width.
+static rp_value *long_folds(rp_graph *g, rp_dtype type) {
+  int64_t count = ONE_OF(1, 6, 32), length = ONE_OF(256, 700, 4096);
+  if (random_below(2)) return norm_of(g, random_input(g, type, SHAPE(1, count, length)));
+  rp_value *x = random_input(g, (rp_dtype)ONE_OF(RP_I16, RP_I64, RP_F32), SHAPE(length, count));
+  return rp_reduce(g, x->type, SHAPE(count), SHAPE(length), RP_OP_MIN,
+                   AT(x, rp_var(g, 1, length), rp_var(g, 0, count)));
 }
 
 // A decoder's feed-forward block: a norm, and a product whose halves gate each other.
@@ -110,11 +124,10 @@ static rp_value *product_into_norm(rp_graph *g, rp_dtype type) {
 }
 
 // With `groups` of 0, a depthwise convolution.
-static rp_value *convolve(rp_graph *g, rp_value *x, int64_t filters, int64_t groups,
-                          rp_dtype type) {
+static rp_value *convolve(rp_graph *g, rp_value *x, int64_t filters, int64_t groups, int64_t size,
+                          int64_t stride, rp_dtype type) {
   const rp_dim *in = x->shape.dims;
-  int64_t size = ONE_OF(1, 3, 3, 2), stride = ONE_OF(1, 1, 2), dilation = ONE_OF(1, 1, 2),
-          pad = random_below(size);
+  int64_t dilation = ONE_OF(1, 1, 2), pad = random_below(size + 1);
   int64_t reach = 2 * pad - (size - 1) * dilation - 1, channels = groups ? in[1].value / groups : 1;
   if (!groups) filters = groups = in[1].value;
   const rp_shape *shape = SHAPE(in[0].value, filters, (in[2].value + reach) / stride + 1,
@@ -141,12 +154,40 @@ static rp_value *convolutions_of(rp_graph *g, rp_dtype type, int64_t groups) {
   int64_t images = ONE_OF(1, 2), channels = ONE_OF(3, 8), height = ONE_OF(13, 14),
           width = ONE_OF(13, 18);
   rp_value *x = random_input(g, type, SHAPE(images, channels, height, width));
-  x = convolve(g, x, ONE_OF(20, 24, 64, 64, 128), 1, type);
-  return convolve(g, x, ONE_OF(16, 40), groups, type);
+  x = convolve(g, x, ONE_OF(20, 24, 64, 64, 128), 1, ONE_OF(1, 3, 3, 2), ONE_OF(1, 1, 2), type);
+  return convolve(g, x, ONE_OF(16, 40), groups, ONE_OF(1, 3, 3, 2), ONE_OF(1, 1, 2), type);
+}
+
+// The middle one reads and writes channels last, at stride 1.
+static rp_value *windows(rp_graph *g, rp_dtype type) {
+  int64_t images = ONE_OF(1, 2), height = ONE_OF(9, 12), width = ONE_OF(9, 14, 20);
+  rp_value *x = random_input(g, type, SHAPE(images, 4, height, width));
+  x = convolve(g, x, ONE_OF(16, 32, 40, 64, 96), 1, 1, 1, type);
+  x = convolve(g, x, ONE_OF(16, 40), 1, ONE_OF(2, 3, 3, 5), 1, type);
+  return convolve(g, x, 8, 1, 1, 1, type);
 }
 
 static rp_value *convolutions(rp_graph *g, rp_dtype type) { return convolutions_of(g, type, 1); }
 static rp_value *depthwise(rp_graph *g, rp_dtype type) { return convolutions_of(g, type, 0); }
+
+// Over groups of a convolution's channels, as exporters spell it.
+static rp_value *group_norm(rp_graph *g, rp_dtype type) {
+  int64_t groups = ONE_OF(2, 8), each = ONE_OF(2, 4, 6), side = ONE_OF(4, 10, 24),
+          plane = side * side;
+  rp_value *x = random_input(g, type, SHAPE(1, 4, side, side));
+  rp_expr v[5], zero = rp_int(g, 0);
+  rp_vars(g, SHAPE(1, groups * each, side, side, 4), 0, v);
+  x = rp_contract(g, RP_F32, SHAPE(1, groups * each, side, side), SHAPE(4),
+                  AT(x, zero, v[4], v[2], v[3]),
+                  AT(random_weight(g, RP_F32, SHAPE(groups * each, 4)), v[1], v[4]));
+  rp_vars(g, SHAPE(1, groups, each * plane), 0, v);
+  rp_expr channel =
+      rp_add(g, rp_with(g, RP_OP_MUL, v[1], each), rp_with(g, RP_OP_DIV, v[2], plane));
+  return norm_of(
+      g, rp_map(g, RP_F32, SHAPE(1, groups, each * plane),
+                AT(x, zero, channel, rp_with(g, RP_OP_MOD, rp_with(g, RP_OP_DIV, v[2], side), side),
+                   rp_with(g, RP_OP_MOD, v[2], side))));
+}
 
 // A convolution's channels and another's of half of them, side by side and convolved again.
 static rp_value *concatenation(rp_graph *g, rp_dtype type) {
@@ -189,7 +230,9 @@ static rp_value *attention_of(rp_graph *g, rp_dtype type, int64_t heads, int64_t
       rp_contract(g, RP_F32, shape, SHAPE(depth), AT(q, v[1], v[0], d), AT(k, v[2], v[0], d));
   rp_expr masked =
       rp_select(g, rp_less(g, AT(mask, v[2]), number(g, -0.5)), number(g, -3.4e38), number(g, 0));
-  if (random_below(2)) masked = number(g, -0.0);
+  // Or scores that leap from tile to tile.
+  if (!random_below(3)) masked = rp_unary(g, RP_OP_EXP, rp_mul(g, AT(mask, v[2]), number(g, 5)));
+  if (!random_below(3)) masked = number(g, -0.0);
   rp_value *scores = rp_map(g, RP_F32, shape,
                             rp_add(g, rp_mul(g, rp_load(g, products, v), number(g, 0.3)), masked));
   rp_value *top =
@@ -204,6 +247,10 @@ static rp_value *attention_of(rp_graph *g, rp_dtype type, int64_t heads, int64_t
 static rp_value *attention(rp_graph *g, rp_dtype type) {
   int64_t heads = ONE_OF(1, 2), queries = ONE_OF(1, 7, 64, 70);
   return attention_of(g, type, heads, queries, ONE_OF(5, 64, 77, 200, 250));
+}
+
+static rp_value *many_keys(rp_graph *g, rp_dtype type) {
+  return attention_of(g, type, 1, ONE_OF(100, 130), ONE_OF(200, 256, 400));
 }
 
 static rp_value *few_queries(rp_graph *g, rp_dtype type) {
@@ -233,17 +280,23 @@ static rp_value *reduction(rp_graph *g, rp_dtype type) {
                    (rp_op)ONE_OF(RP_OP_ADD, RP_OP_MIN), term);
 }
 
-const family families[] = {{"product", product},
-                           {"thin product", thin_product},
-                           {"norm", norm},
-                           {"gated unit", gated_unit},
-                           {"small network", small_network},
-                           {"product into a norm", product_into_norm},
-                           {"convolutions", convolutions},
-                           {"depthwise", depthwise},
-                           {"concatenation", concatenation},
-                           {"attention", attention},
-                           {"few queries", few_queries},
-                           {"transposition", transposition},
-                           {"reduction", reduction}};
+const family families[] = {{"product", .build = product},
+                           {"streamed product", tall_product, "teams", .multiprocessors = 4},
+                           {"thin product", .build = thin_product},
+                           {"norm", .build = norm},
+                           {"long folds", long_folds, .knob = "spread"},
+                           {"gated unit", .build = gated_unit},
+                           {"small network", .build = small_network},
+                           {"product into a norm", .build = product_into_norm},
+                           {"convolutions", .build = convolutions},
+                           {"shifted windows", windows, .knob = "shifted"},
+                           {"streamed windows", windows, "teams", .multiprocessors = 2},
+                           {"group norm", .build = group_norm},
+                           {"depthwise", .build = depthwise},
+                           {"concatenation", .build = concatenation},
+                           {"attention", .build = attention},
+                           {"attention in turns", many_keys, .knob = "turns"},
+                           {"few queries", .build = few_queries},
+                           {"transposition", .build = transposition},
+                           {"reduction", .build = reduction}};
 const size_t family_count = RP_COUNT(families);

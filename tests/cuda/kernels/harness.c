@@ -25,14 +25,26 @@ uint64_t setting(const char *name, uint64_t otherwise) {
   return getenv(name) ? strtoull(getenv(name), NULL, 10) : otherwise;
 }
 
+// The choices that turn the knob of this name up, or all if none does.
+static rp_menu having(rp_arena *arena, const rp_menu *menu, const char *knob) {
+  rp_menu some = {0};
+  for (int i = 0; knob && i < menu->knobs->count; i++)
+    if (!strcmp(menu->knobs->names[i], knob))
+      RP_EACH (choice, menu->choices)
+        if (choice->knobs[i] > menu->choices.items->knobs[i]) RP_PUSH(arena, some.choices, *choice);
+  return some.choices.count ? some : *menu;
+}
+
 // The better of a few draws, since the worst tilings take the emulator long, or the rule's.
 static const rp_choice *draw(rp_emitter *e, const rp_menu *menu) {
-  const rp_choice *best = random_below(4) ? NULL : menu->chosen;
+  trial *t = e->hooks->user;
+  rp_menu some = having(&t->arena, menu, t->family->knob);
+  const rp_choice *best = random_below(4) ? NULL : some.chosen;
   for (int64_t draws = 1 + random_below(3); draws; draws--) {
-    const rp_choice *choice = &menu->choices.items[random_below((int64_t)menu->choices.count)];
+    const rp_choice *choice = &some.choices.items[random_below((int64_t)some.choices.count)];
     if (!best || choice->microseconds < best->microseconds) best = choice;
   }
-  rp_text_add(e->hooks->user, "\n%s: %s", menu->signature,
+  rp_text_add(&t->choices, "\n%s: %s", menu->signature,
               rp_choice_text(e->graph->arena, menu->knobs, best));
   return best;
 }
@@ -42,7 +54,7 @@ static void release_engine(void *engine) { rp_engine_destroy(engine); }
 static void release_plan(void *plan) { rp_plan_destroy(plan); }
 
 static rp_engine *compile(trial *t, rp_graph *g) {
-  rp_build_hooks hooks = {.choose = draw, .user = &t->choices};
+  rp_build_hooks hooks = {.choose = draw, .user = t};
   rp_emitter e = {.graph = g, .target = t->target, .options = &t->options, .hooks = &hooks};
   rp_run_passes(&(rp_pipeline){.graph = g, .emitter = &e, .generator = &rp_cuda_generator});
   rp_cuda_generator.generate(&e);
@@ -113,8 +125,10 @@ static void run_trial(void *context) {
 
 void try_family(const family *f, const rp_target *target, rp_precision precision, uint64_t seed,
                 bool runs) {
+  rp_target narrowed = *target;
+  if (f->multiprocessors) narrowed.multiprocessors = f->multiprocessors;
   trial t = {.family = f,
-             .target = target,
+             .target = &narrowed,
              .options = {.size = sizeof t.options, .precision = precision},
              .runs = runs};
   t.choices.arena = &t.arena;

@@ -16,6 +16,8 @@ typedef struct family {
   const char *name;
   // Builds a graph of random sizes on inputs of `type`, and gives its output.
   rp_value *(*build)(rp_graph *g, rp_dtype type);
+  const char *knob;         // If set, choices that use it are drawn where there are any.
+  uint32_t multiprocessors; // If not 0, so few that a small graph takes several waves.
 } family;
 
 extern const family families[];

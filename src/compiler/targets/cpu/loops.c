@@ -89,23 +89,10 @@ static void split(rp_graph *g, rp_cpu_loops *loops, int v, int64_t low_extent) {
 
 static bool split_one(rp_graph *g, rp_cpu_loops *loops) {
   if (__builtin_popcountll(rp_cpu_loops_vars(loops)) == RP_MAX_VARS) return false;
-  rp_exprs parts = rp_cpu_loops_parts(g, loops);
-  RP_EACH (part, parts) {
-    rp_expr e = *part;
-    if ((e->op != RP_OP_DIV && e->op != RP_OP_MOD) || e->type != RP_I64 ||
-        e->args[1]->op != RP_OP_CONST || e->args[1]->i < 2)
-      continue;
-    rp_affine sum;
-    rp_affine_of(e->args[0], &sum);
-    for (const struct rp_term *t = sum.terms; t < sum.terms + sum.count; t++) {
-      if (t->atom->op != RP_OP_VAR || t->scale < 1 || e->args[1]->i % t->scale) continue;
-      int64_t period = e->args[1]->i / t->scale, extent = loops->extents[t->atom->i];
-      if (period == 1 || period >= extent || extent % period) continue;
-      split(g, loops, (int)t->atom->i, period);
-      return true;
-    }
-  }
-  return false;
+  int64_t period;
+  int var = rp_divided_var(rp_cpu_loops_parts(g, loops), loops->extents, ~UINT64_C(0), &period);
+  if (var >= 0) split(g, loops, var, period);
+  return var >= 0;
 }
 
 static bool is_linear(rp_expr e) {

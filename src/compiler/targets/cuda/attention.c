@@ -8,9 +8,9 @@
 #include "compiler/targets/cuda/operand.h"
 
 enum { WIDEST_HEAD = 256 };
-enum { WARPS_Q, WARPS_K, SPAN, GROUP, SPLIT, BULK, STAGES, KNOB_COUNT };
+enum { WARPS_Q, WARPS_K, SPAN, GROUP, SPLIT, TURNS, BULK, STAGES, KNOB_COUNT };
 static const rp_knobs knobs = {
-    KNOB_COUNT, BULK, {"warps_q", "warps_k", "span", "group", "split", "bulk", "stages"}};
+    KNOB_COUNT, BULK, {"warps_q", "warps_k", "span", "group", "split", "turns", "bulk", "stages"}};
 
 typedef struct {
   int64_t batch, queries, keys, steps, width;
@@ -42,7 +42,7 @@ static int64_t shared_bytes(const sizes *z, const int16_t *k) {
   int64_t stage = (panels + rp_ceil_div(z->width, 64)) * k[SPAN] * k[WARPS_K];
   return rp_max((panels * queries + k[STAGES] * stage) * 128,
                 k[WARPS_K] * queries * (z->width + 8) * 4) +
-         16 * (k[STAGES] + 1);
+         16 * (k[STAGES] + 3);
 }
 
 static int registers_of(const sizes *z, const int16_t *k) {
@@ -60,7 +60,8 @@ static int resident_of(const rp_target *target, const sizes *z, const int16_t *k
 
 static double estimate(const rp_target *target, const sizes *z, const int16_t *k) {
   double blocks = (double)blocks_of(z, k),
-         units = fmin(blocks, (double)rp_cuda_wave(target, k[SPLIT])), each = ceil(blocks / units);
+         units = fmin(blocks, (double)rp_cluster_wave(target, k[SPLIT])),
+         each = ceil(blocks / units);
   double together = fmin(each, resident_of(target, z, k)), warps = k[WARPS_Q] * k[WARPS_K];
   double depth = (double)(z->steps * 16 + z->width), keys = k[SPAN] * k[WARPS_K];
   // One warp's cycles for a tile, on its quarter of a multiprocessor.
@@ -69,8 +70,8 @@ static double estimate(const rp_target *target, const sizes *z, const int16_t *k
       k[SPAN] * 5.5 + (double)z->width + 150 + (k[BULK] ? 0 : keys * depth / warps / 25);
   double sharing = ceil(warps * together / 4),
          load = keys * depth * 2 * together / fmin(62, 5000 / units);
-  double apart =
-      k[BULK] && k[STAGES] > 2 ? sharing : together; // Warps that can be in different phases.
+  double apart = k[BULK] && k[STAGES] > 2 ? sharing * (1 + k[TURNS])
+                                          : together; // Warps that can be in different phases.
   double tile = fmax(
       fmax(math + 1.6 * scalar + 250, sharing * (fmax(math, scalar) + fmin(math, scalar) / apart)),
       load);
@@ -87,12 +88,13 @@ static double estimate(const rp_target *target, const sizes *z, const int16_t *k
 static void offer_stages(rp_emitter *e, rp_menu *menu, const sizes *z, rp_choice choice) {
   int16_t *k = choice.knobs;
   int64_t tiles = tiles_of(z, k);
-  for (k[BULK] = 0; k[BULK] <= (z->mapped && k[SPAN] * k[WARPS_K] <= 256); k[BULK]++)
-    for (k[STAGES] = (int16_t)rp_min(tiles, 2);
-         k[STAGES] <= rp_min(tiles, 4) && resident_of(e->target, z, k); k[STAGES]++) {
-      choice.microseconds = (float)estimate(e->target, z, k);
-      RP_PUSH(e->graph->arena, menu->choices, choice);
-    }
+  for (k[TURNS] = 0; k[TURNS] <= (k[GROUP] && threads_of(k) > 128 && tiles > 2); k[TURNS]++)
+    for (k[BULK] = k[TURNS]; k[BULK] <= (z->mapped && k[SPAN] * k[WARPS_K] <= 256); k[BULK]++)
+      for (k[STAGES] = (int16_t)rp_min(tiles, 2);
+           k[STAGES] <= rp_min(tiles, 4) && resident_of(e->target, z, k); k[STAGES]++) {
+        choice.microseconds = (float)estimate(e->target, z, k);
+        RP_PUSH(e->graph->arena, menu->choices, choice);
+      }
 }
 
 static void offer_splits(rp_emitter *e, rp_menu *menu, const sizes *z, rp_choice choice) {
@@ -195,7 +197,7 @@ void rp_cuda_attention(rp_emitter *e, const rp_node *node) {
              e->target->features & RP_FEATURE_TENSOR_MAPS};
   for (int i = 0; i < 3; i++) {
     if (rp_operand_is_weight(&operands[i])) rp_operand_pack(g, &operands[i], 16);
-    z.mapped &= rp_operand_has_map(g, &operands[i]);
+    z.mapped &= rp_operand_has_map(g, &operands[i], NULL);
   }
   const char *name = rp_arena_format(
       g->arena, "attention %" PRId64 "x%" PRId64 "x%" PRId64 " depth %" PRId64 " width %" PRId64,
@@ -210,10 +212,11 @@ void rp_cuda_attention(rp_emitter *e, const rp_node *node) {
   rp_printer *p = &s.body;
   rp_cuda_begin(&s, e, node);
   rp_cuda_define_products(&s, element, k[GROUP] ? k[SPAN] : 0);
-  static const char *const names[] = {"QUERIES", "KEYS", "CHANNELS", "DEPTH", "WARPS_Q",
-                                      "WARPS_K", "SPAN", "STAGES",   "BULK",  "SPLIT"};
-  int64_t values[] = {z.queries,  z.keys,  single[2].size, z.steps, k[WARPS_Q],
-                      k[WARPS_K], k[SPAN], k[STAGES],      k[BULK], k[SPLIT]};
+  static const char *const names[] = {"QUERIES", "KEYS",    "CHANNELS", "DEPTH",
+                                      "WARPS_Q", "WARPS_K", "SPAN",     "STAGES",
+                                      "BULK",    "SPLIT",   "TURNS"};
+  int64_t values[] = {z.queries, z.keys,    single[2].size, z.steps,  k[WARPS_Q], k[WARPS_K],
+                      k[SPAN],   k[STAGES], k[BULK],        k[SPLIT], k[TURNS]};
   for (size_t i = 0; i < RP_COUNT(names); i++) rp_cuda_define(&s, names[i], values[i]);
   rp_line(p, "Block block;");
   rp_expr batch = rp_bind_var(p, z.batch, "block.batch");
@@ -222,10 +225,10 @@ void rp_cuda_attention(rp_emitter *e, const rp_node *node) {
     rp_cuda_define(&s, (const char *[]){"DOWN_Q", "DOWN_K", "DOWN_V"}[i],
                    rp_operand_route(g, &operands[i]) == RP_ROUTE_DOWN);
     if (k[BULK])
-      rp_print_bulk_loader(p, &operands[i], loader, batch,
-                           i ? k[SPAN] * k[WARPS_K] : 16 * k[WARPS_Q]);
+      rp_print_bulk_loader(p, &operands[i], loader,
+                           (rp_boxes){.rows = i ? k[SPAN] * k[WARPS_K] : 16 * k[WARPS_Q]});
     else
-      rp_print_filler(p, &operands[i], loader, batch, i < 2 ? 2 * z.steps : z.width / 8);
+      rp_print_filler(p, &operands[i], loader, i < 2 ? 2 * z.steps : z.width / 8);
   }
   rp_node *addressed = rp_addressed(g, node);
   union {
@@ -248,7 +251,10 @@ void rp_cuda_attention(rp_emitter *e, const rp_node *node) {
   p->step->block[0] = (uint32_t)threads_of(k);
   p->step->shared_bytes = (uint32_t)shared_bytes(&z, k);
   name = rp_arena_format(g->arena, "%s tile %dx%d by %d split %d%s", name, 16 * k[WARPS_Q], k[SPAN],
-                         k[WARPS_K], k[SPLIT], k[GROUP] ? " warpgroups" : "");
+                         k[WARPS_K], k[SPLIT],
+                         k[TURNS]   ? " in turns"
+                         : k[GROUP] ? " warpgroups"
+                                    : "");
   s.registers = registers_of(&z, k);
   s.tuned = true;
   s.microseconds = choice->microseconds;

@@ -20,12 +20,6 @@ int rp_cuda_half_memory(const rp_target *target) {
   return ((int)target->shared_bytes + 1024) / 2 - 1024 - 128;
 }
 
-int64_t rp_cuda_wave(const rp_target *target, int cluster) {
-  // A cluster lies within one group of 16 or 18 multiprocessors, and some groups are smaller.
-  static const int percent[] = {100, 100, 100, 88, 91, 80, 73, 75, 79};
-  return rp_max(target->multiprocessors * percent[cluster] / 100 / cluster, 1) * cluster;
-}
-
 int rp_cuda_registers_beside(int threads) {
   return (int)rp_min(REGISTERS_BESIDE / rp_ceil_div(threads, 128) / 8 * 8, 248);
 }
@@ -37,7 +31,7 @@ static int registers_to_hold(const rp_cuda_source *s) {
 }
 
 static bool is_one_wave(const rp_cuda_source *s) {
-  return step_of(s)->grid[0] <= rp_cuda_wave(s->emitter->target, (int)step_of(s)->cluster[0]);
+  return step_of(s)->grid[0] <= rp_cluster_wave(s->emitter->target, (int)step_of(s)->cluster[0]);
 }
 
 // What a role costs a step, in microseconds and roughly.
@@ -124,6 +118,15 @@ static void hurry_before_staged(rp_cuda_source **sources, size_t count) {
   }
 }
 
+// Whether the step moves more than the L2 cache is sure to keep, in an order that it can reverse.
+static bool sweeps_memory(const rp_cuda_source *s) {
+  const rp_draft *step = step_of(s);
+  size_t bytes = 0;
+  RP_EACH (arg, step->args) bytes += arg->value->constant ? 0 : rp_value_bytes(arg->value);
+  return step->cluster[0] == 1 && !s->staged &&
+         bytes > (size_t)s->emitter->target->multiprocessors * (160 << 10);
+}
+
 void rp_cuda_link(rp_emitter *e, size_t first) {
   rp_arena *arena = e->graph->arena;
   size_t count = e->steps.count - first;
@@ -133,8 +136,12 @@ void rp_cuda_link(rp_emitter *e, size_t first) {
   const role *roles = e->target->features & RP_FEATURE_DEPENDENT_LAUNCH
                           ? choose_roles(arena, sources, count)
                           : RP_NEW(arena, role, count + 1);
+  bool backwards = true;
   for (size_t i = 0; i < count; i++) {
     rp_cuda_source *s = sources[i];
+    // Such steps take turns in direction, so that each starts on what the last one left there.
+    rp_cuda_define(s, "BACKWARDS",
+                   sweeps_memory(s) && (backwards = !backwards) ? step_of(s)->grid[0] : 0);
     rp_cuda_define(s, "LAUNCH_AT",
                    i + 1 < count ? launch_time(s, sources[i + 1], roles[i + 1]) : AFTER_WAIT);
     take_role(s, roles[i]);

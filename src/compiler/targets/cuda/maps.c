@@ -8,6 +8,7 @@ typedef struct {
   // Where a box starts, in the node's variables: the batch's two for a tiled map, and for windows
   // the channel, x, y, image, dx and dy.
   rp_expr at[6];
+  rp_windows windows;
 } description;
 
 static bool has_valid_strides(rp_tensor_map *map) {
@@ -98,9 +99,19 @@ static bool describe_windows(rp_graph *g, const rp_operand *o, description *d) {
     d->map.upper[i - 1] = (int32_t)upper;
     d->map.element_strides[i] = (uint32_t)stride;
     d->at[i] = rp_add(g, position, corner);
+    if (i == 1 && stride == 1 && tap->hi && position->hi) {
+      // The padding before a row can serve as that after the row above.
+      int64_t shared = rp_max(rp_min(-corner->i, upper + tap->hi), 0);
+      d->windows = (rp_windows){(int)(tap->hi / dilation + 1), (int)dilation, position->hi + 1,
+                                position->hi + 1 + rp_max(tap->hi - shared, 0), .mapped = true};
+      if (upper + tap->hi > 127 || tap->hi > position->hi) d->windows.taps = 0;
+    }
   }
   d->map.pixels = 1;
-  return !rows.left && !depth.left && d->map.dims[0] % d->map.box[0] == 0;
+  d->windows.mapped = true;
+  d->windows.ragged = d->map.dims[0] % d->map.box[0] && (int64_t)d->map.dims[0] < o->depth.size;
+  return !rows.left && !depth.left && (int64_t)d->map.dims[0] == o->run &&
+         o->run % rp_group_elements(o) == 0;
 }
 
 static bool describe(rp_graph *g, const rp_operand *o, description *d) {
@@ -113,28 +124,51 @@ static bool describe(rp_graph *g, const rp_operand *o, description *d) {
   return d->value->type == o->type && has_valid_strides(&d->map);
 }
 
-bool rp_operand_has_map(rp_graph *g, const rp_operand *o) {
-  return describe(g, o, &(description){0});
+bool rp_operand_has_map(rp_graph *g, const rp_operand *o, rp_windows *windows) {
+  description d;
+  bool mapped = describe(g, o, &d);
+  if (windows) *windows = mapped ? d.windows : (rp_windows){0};
+  return mapped && (windows || !d.windows.ragged);
 }
 
-void rp_print_bulk_loader(rp_printer *p, const rp_operand *o, const char *name, rp_expr batch,
-                          int rows) {
+// Where in the depth a panel starts. A run of channels has panels of its own, and each comes for
+// all of the `taps` before the next does.
+static rp_expr print_depth(rp_printer *p, const rp_operand *o, const rp_boxes *b) {
+  rp_graph *g = p->graph;
+  int64_t each = 128 / (int64_t)rp_dtype_size(o->type), taps = rp_max(b->taps, 1);
+  int64_t run = b->by_runs ? o->run : o->length, panels = rp_ceil_div(run, each);
+  rp_expr panel = rp_bind_var(p, o->length / run * panels, "panel");
+  if (taps == 1 && (run % each == 0 || run == o->length)) return rp_with(g, RP_OP_MUL, panel, each);
+  rp_expr first = rp_with(g, RP_OP_MUL, rp_with(g, RP_OP_DIV, panel, panels * taps), taps),
+          channel = rp_with(g, RP_OP_MOD, rp_with(g, RP_OP_DIV, panel, taps), panels);
+  return rp_add(g, rp_with(g, RP_OP_MUL, rp_add(g, first, rp_with(g, RP_OP_MOD, panel, taps)), run),
+                rp_with(g, RP_OP_MUL, channel, each));
+}
+
+void rp_print_bulk_loader(rp_printer *p, const rp_operand *o, const char *name, rp_boxes boxes) {
   rp_graph *g = p->graph;
   description d;
   describe(g, o, &d);
+  rp_node node = *o->node;
+  int64_t rows = o->rows.size;
+  if (boxes.taps && d.windows.taps) {
+    boxes.rows += (d.windows.taps - 1) * d.windows.spacing;
+    d.map.upper[0] += (int32_t)(d.windows.pitch - d.windows.width);
+    node.extents[o->rows.vars[o->rows.count - 1]] = d.windows.pitch;
+    rows = rows / d.windows.width * d.windows.pitch;
+  }
   size_t map = p->step->maps.count;
   d.map.arg = rp_draft_use(p->step, d.value, RP_ACCESS_READ);
-  *(d.map.pixels ? &d.map.pixels : &d.map.box[1]) = (uint32_t)rows;
+  *(d.map.pixels ? &d.map.pixels : &d.map.box[1]) = (uint32_t)boxes.rows;
   RP_PUSH(g->arena, p->step->maps, d.map);
   rp_line(p, "if (drives(block.warp)) prefetch_map(&m%zu);", map);
   rp_open(p, "auto %s = [&](int row, int panel, char *to, u64 *barrier)", name);
-  rp_expr row = rp_bind_var(p, o->rows.size, "row"), with[RP_MAX_VARS] = {0};
-  rp_expr depth = rp_with(
-      g, RP_OP_MUL, rp_bind_var(p, rp_ceil_div(o->length, d.map.box[0]), "panel"), d.map.box[0]);
+  rp_expr batch = rp_bind_var(p, o->batch.size, "block.batch"), row = rp_bind_var(p, rows, "row");
+  rp_expr depth = print_depth(p, o, &boxes), with[RP_MAX_VARS] = {0};
   rp_expr box[] = {depth, row, rp_with(g, RP_OP_MOD, batch, (int64_t)d.map.dims[2]),
                    rp_with(g, RP_OP_DIV, batch, (int64_t)d.map.dims[2])};
-  rp_group_split(g, o->node, &o->rows, row, with);
-  rp_group_split(g, o->node, &o->depth, depth, with);
+  rp_group_split(g, &node, &o->rows, row, with);
+  rp_group_split(g, &node, &o->depth, depth, with);
   rp_text at = {.arena = g->arena};
   for (int i = 0; i < (d.map.pixels ? 6 : 4); i++)
     rp_text_add(&at, ", %s", rp_print(p, d.map.pixels ? rp_substitute(g, d.at[i], with) : box[i]));

@@ -25,8 +25,11 @@
   X(hardware)                                                                                      \
   X(scalar)                                                                                        \
   X(staged)                                                                                        \
+  X(spread)                                                                                        \
   X(chain)                                                                                         \
   X(tile)                                                                                          \
+  X(operands)                                                                                      \
+  X(stream)                                                                                        \
   X(product)                                                                                       \
   X(attention)                                                                                     \
   X(routines)

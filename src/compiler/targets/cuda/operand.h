@@ -15,13 +15,29 @@ typedef enum rp_route {
 
 rp_route rp_operand_route(rp_graph *g, const rp_operand *o);
 
+// What is particular to a convolution's input.
+typedef struct rp_windows {
+  // The taps in a row of the filter and the pixels between two, or 0 if they cannot be shifted; and
+  // a row of results without and with padding. See kernels/operands.cuh.
+  int taps, spacing;
+  int64_t width, pitch;
+  bool mapped; // Whether a tensor map walks them. If not, the rest is 0.
+  bool ragged; // Each tap's channels end within a panel, whose rest the copy engine fills with 0.
+} rp_windows;
+
+// Whether a tensor map can describe the operand. Without `windows`, ragged ones do not count.
+bool rp_operand_has_map(rp_graph *g, const rp_operand *o, rp_windows *windows);
+
+// How the copy engine cuts an operand up. Both operands of a product agree on the depth.
+typedef struct rp_boxes {
+  int rows;
+  bool by_runs; // Whether the depth is that of windows.
+  int taps;     // Not 0 if those are shifted.
+} rp_boxes;
+
 // Print the lambda `name` that a kernel template loads with: for fill_tile, which asks for `groups`
-// groups of a row, or for boxes of `rows` rows.
-void rp_print_filler(rp_printer *p, const rp_operand *o, const char *name, rp_expr batch,
-                     int64_t groups);
-void rp_print_bulk_loader(rp_printer *p, const rp_operand *o, const char *name, rp_expr batch,
-                          int rows);
-// Whether a tensor map can describe the operand.
-bool rp_operand_has_map(rp_graph *g, const rp_operand *o);
+// groups of a row, or for boxes.
+void rp_print_filler(rp_printer *p, const rp_operand *o, const char *name, int64_t groups);
+void rp_print_bulk_loader(rp_printer *p, const rp_operand *o, const char *name, rp_boxes boxes);
 
 #endif

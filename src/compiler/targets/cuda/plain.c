@@ -44,6 +44,7 @@ void rp_cuda_note_weights(rp_cuda_source *s, const rp_node *node) {
 void rp_cuda_bundle(rp_emitter *e, const rp_node *node, rp_bundle bundle) {
   rp_cuda_source s;
   rp_text name = {.arena = e->graph->arena};
+  int spread = bundle.items->spread;
   rp_cuda_begin(&s, e, node);
   RP_EACH (l, bundle) {
     s.registers = (int)rp_max(s.registers, l->registers);
@@ -59,6 +60,11 @@ void rp_cuda_bundle(rp_emitter *e, const rp_node *node, rp_bundle bundle) {
             (int)rp_loops_blocks(bundle.items));
     stage_weights(&s.body, bundle.items);
   }
+  if (spread > 1) {
+    rp_line(&s.body, "Spread<%d> spread;", bundle.items->waves);
+    s.body.step->shared_bytes = (uint32_t)rp_round_up(8 * bundle.items->waves, 16);
+    s.body.step->cluster[0] = (uint32_t)spread;
+  }
   rp_print_bundle(
       &s.body, bundle,
       rp_arena_format(e->graph->arena,
@@ -66,7 +72,11 @@ void rp_cuda_bundle(rp_emitter *e, const rp_node *node, rp_bundle bundle) {
                       s.staged ? "rows.inputs_came();\n  " : ""),
       32);
   if (s.staged) s.body.step->grid[0] = e->target->multiprocessors;
-  rp_cuda_end(&s, name.chars, s.staged ? "staged.cuh" : "scalar.cuh", 1);
+  rp_cuda_end(&s, name.chars,
+              s.staged     ? "staged.cuh"
+              : spread > 1 ? "spread.cuh"
+                           : "scalar.cuh",
+              1);
 }
 
 void rp_cuda_plain(rp_emitter *e, const rp_node *node) {

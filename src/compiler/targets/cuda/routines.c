@@ -15,9 +15,10 @@ static void suppress(rp_printer *p, const rp_routine *routine) {
   rp_draft *step = p->step;
   rp_shape lists = rp_shape_of(2, (int64_t[]){routine->sizes[0], routine->sizes[2]});
   rp_draft_use(step, rp_value_create(step->graph, RP_U64, &lists), RP_ACCESS_WRITE);
-  step->block[0] = (uint32_t)rp_min(rp_round_up(routine->sizes[2], 32), 1024);
+  step->block[0] = 32;
+  while (step->block[0] < rp_min(routine->sizes[2], 1024)) step->block[0] *= 2;
   step->grid[0] = (uint32_t)routine->sizes[0];
-  step->shared_bytes = sizeof(uint64_t[2][32]);
+  step->shared_bytes = step->block[0] * 32 + 256; // Two ranks and a box each, and the tallies.
   rp_line(p, "suppress(a0, a1, a2, a3, a4, a5, a6);");
 }
 
@@ -34,6 +35,7 @@ void rp_cuda_routine(rp_emitter *e, const rp_routine *routine, rp_draft *step) {
     (routine->kind == RP_ROUTINE_PLACE ? place : suppress)(&s.body, routine);
   rp_cuda_end(&s, step->control ? "control" : rp_routine_name(routine->kind), "routines.cuh", 1);
   rp_cuda_define(step->source, "LAUNCH_AT", 0);
+  rp_cuda_define(step->source, "BACKWARDS", 0);
   rp_cuda_finish(step->source);
   rp_cuda_compile(e, first);
 }

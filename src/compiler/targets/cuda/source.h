@@ -48,8 +48,6 @@ void rp_cuda_finish(rp_cuda_source *s);
 // What a block may have if it is to be resident beside one of the step before or after it.
 int rp_cuda_half_memory(const rp_target *target);
 int rp_cuda_registers_beside(int threads);
-// How many blocks, in clusters of this size, can each count on a multiprocessor of its own.
-int64_t rp_cuda_wave(const rp_target *target, int cluster);
 // Replaces the sources of the emitter's kernels, from `first` on, by cubins.
 void rp_cuda_compile(rp_emitter *e, size_t first);
 

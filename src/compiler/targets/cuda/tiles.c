@@ -6,10 +6,11 @@
 #include <inttypes.h>
 #include <math.h>
 
-static const rp_knobs knobs = {13,
-                               7,
-                               {"swap", "p", "q", "split", "deferred", "pack", "bulk", "panels",
-                                "stages", "warps_p", "warps_q", "warps_k", "threads"}};
+static const rp_knobs knobs = {16,
+                               9,
+                               {"swap", "p", "q", "split", "deferred", "pack", "bulk", "shifted",
+                                "teams", "held", "panels", "stages", "warps_p", "warps_q",
+                                "warps_k", "threads"}};
 
 // The knobs are the struct's members, in order.
 typedef union {
@@ -17,14 +18,48 @@ typedef union {
   int knobs[sizeof(rp_tiles) / sizeof(int)];
 } settings;
 
-static int64_t tiles_along(const rp_product *p, const rp_tiles *t, int axis) {
-  return rp_ceil_div(p->rows[axis ^ t->swap], t->tile[axis]);
+static bool is_shifted(const rp_tiles *t, int axis) { return t->shifted && axis == t->swap; }
+
+int64_t rp_tiles_rows(const rp_product *p, const rp_tiles *t, int axis) {
+  int64_t rows = p->rows[axis ^ t->swap];
+  return is_shifted(t, axis) ? rows / p->windows.width * p->windows.pitch : rows;
 }
-static int64_t all_chunks(const rp_product *p, const rp_tiles *t) {
-  return rp_ceil_div(p->steps, 4 * t->panels);
+int64_t rp_tiles_along(const rp_product *p, const rp_tiles *t, int axis) {
+  return rp_ceil_div(rp_tiles_rows(p, t, axis), t->tile[axis]);
 }
+int rp_tiles_chunk_bytes(const rp_product *p, const rp_tiles *t, int axis) {
+  if (!is_shifted(t, axis)) return t->panels * t->tile[axis] * 128;
+  return (int)rp_round_up(t->tile[axis] + (t->panels - 1) * p->windows.spacing, 8) * 128;
+}
+
+int64_t rp_tiles_steps(const rp_product *p, const rp_tiles *t) {
+  if (!t->bulk || !p->windows.ragged) return p->steps;
+  return p->steps * 32 / p->run_bytes * rp_ceil_div(p->run_bytes, 128) * 4;
+}
+int rp_tiles_panel_steps(const rp_product *p, const rp_tiles *t) {
+  return (int)rp_min(t->bulk && p->windows.ragged ? rp_ceil_div(p->run_bytes, 32) : p->steps, 4);
+}
+int64_t rp_tiles_chunks(const rp_product *p, const rp_tiles *t) {
+  return rp_ceil_div(rp_tiles_steps(p, t), 4 * t->panels);
+}
+
+double rp_tiles_copy_cycles(const rp_product *p, const rp_tiles *t) {
+  double pace = p->windows.mapped ? 4 : 1;
+  return t->bulk *
+         (pace * rp_tiles_chunk_bytes(p, t, t->swap) +
+          !t->held * rp_tiles_chunk_bytes(p, t, !t->swap)) /
+         128;
+}
+
+bool rp_tiles_mapped(const rp_target *target, const rp_product *p, const rp_tiles *t) {
+  bool mapped = target->features & RP_FEATURE_TENSOR_MAPS;
+  for (int side = p->windows.ragged; side < 2; side++)
+    mapped &= p->routes[side] == RP_ROUTE_BULK || (t->pack && p->routes[side] < RP_ROUTE_COPY);
+  return mapped;
+}
+
 static int64_t chunks_of(const rp_product *p, const rp_tiles *t) {
-  return rp_ceil_div(all_chunks(p, t), t->split);
+  return rp_ceil_div(rp_tiles_chunks(p, t), t->split);
 }
 static int math_warps(const rp_tiles *t) { return t->warps[0] * t->warps[1] * t->warps[2]; }
 static int sums_of(const rp_tiles *t) {
@@ -41,7 +76,7 @@ int rp_tiles_registers(const rp_product *p, const rp_tiles *t) {
 }
 
 int64_t rp_tiles_blocks(const rp_product *p, const rp_tiles *t) {
-  return p->batch * tiles_along(p, t, 0) * tiles_along(p, t, 1) * t->split;
+  return p->batch * rp_tiles_along(p, t, 0) * rp_tiles_along(p, t, 1) * t->split;
 }
 
 int rp_tiles_shared_bytes(const rp_product *p, const rp_tiles *t) {
@@ -49,8 +84,9 @@ int rp_tiles_shared_bytes(const rp_product *p, const rp_tiles *t) {
   int lines = t->tile[along_p], width = t->tile[!along_p];
   int staged = t->warps[2] * lines * (along_p ? width + 4 : width | 8) * 4;
   int inbox = t->split > 1 && !t->deferred ? (int)rp_round_up(lines, t->split) * width * 4 : 0;
-  return (int)rp_max(t->stages * t->panels * (t->tile[0] + t->tile[1]) * 128, staged) + inbox +
-         16 * (t->stages + 1);
+  return (int)rp_max(t->stages * (rp_tiles_chunk_bytes(p, t, 0) + rp_tiles_chunk_bytes(p, t, 1)),
+                     staged) +
+         inbox + 16 * (t->stages + 1);
 }
 
 int rp_tiles_resident(const rp_target *target, const rp_product *p, const rp_tiles *t) {
@@ -75,10 +111,10 @@ static double step_cycles(const rp_product *p, const rp_tiles *t) {
 // The constants are cycles, fitted to the steps of whole models on an H200.
 static double estimate(const rp_target *target, const rp_product *p, const rp_tiles *t) {
   double blocks = (double)rp_tiles_blocks(p, t), chunks = (double)chunks_of(p, t);
-  double units = fmin(blocks, (double)rp_cuda_wave(target, t->deferred ? 1 : t->split));
+  double units = fmin(blocks, (double)rp_cluster_wave(target, t->deferred ? 1 : t->split));
   double each = ceil(blocks / units), overlapped = fmin(each, rp_tiles_resident(target, p, t));
-  double steps = fmin((double)p->steps, 4 * t->panels);
-  double bandwidth = fmin(62, (t->bulk ? 5400 : each == 1 ? 4400 : 3200) / units);
+  double steps = (double)rp_min(rp_tiles_steps(p, t), t->panels * rp_tiles_panel_steps(p, t));
+  double bandwidth = fmin(62, (t->bulk ? 6500 : each == 1 ? 4400 : 3200) / units);
   bool early = target->features & RP_FEATURE_DEPENDENT_LAUNCH && each == 1 &&
                rp_tiles_shared_bytes(p, t) <= rp_cuda_half_memory(target);
   bool turns =
@@ -86,10 +122,11 @@ static double estimate(const rp_target *target, const rp_product *p, const rp_ti
   double bytes = 0, issue = 0, weights = 0, before = 0;
   for (int axis = 0; axis < 2; axis++) {
     int side = axis ^ t->swap;
-    double tile = t->tile[axis] * steps * 32,
+    double tile =
+               is_shifted(t, axis) ? rp_tiles_chunk_bytes(p, t, axis) : t->tile[axis] * steps * 32,
            all = (double)(p->batch * p->rows[side] * p->steps) * 32;
     rp_route route = t->pack ? RP_ROUTE_BULK : p->routes[side];
-    bytes += tile * (p->weight[side] && early ? 1 - 0.9 * t->stages / chunks : 1);
+    bytes += tile * (p->weight[side] && early ? 1 - 0.78 * t->stages / chunks : 1);
     weights += p->weight[side] ? all : 0;
     if (!t->bulk) issue += tile / 16 * (route >= RP_ROUTE_COPY ? 0.12 : 1.0);
     if (route < RP_ROUTE_COPY)
@@ -97,37 +134,34 @@ static double estimate(const rp_target *target, const rp_product *p, const rp_ti
     if (t->pack && p->routes[side] < RP_ROUTE_COPY) before += 2000 + all / 400;
   }
   bool group = p->math == RP_MATH_WARPGROUP;
-  double load = bytes / bandwidth,
-         math = steps * step_cycles(p, t) + (t->bulk ? 40 : 150) / overlapped;
+  double load = fmax(bytes / bandwidth, rp_tiles_copy_cycles(p, t)),
+         math = steps * step_cycles(p, t) * (group ? 0.87 : 1) + (t->bulk ? 110 : 150) / overlapped;
   double ahead = t->stages - (!group ? 1 : t->bulk ? 1.5 : 2);
-  double trip = chunks > t->stages ? (600 + load * 0.5) / ahead / overlapped : 0;
-  double chunk = fmax(math + issue, fmax(0.8 * load, trip)) + 0.2 * fmin(math, load);
+  double trip = chunks > t->stages ? (800 + load * 0.5) / ahead / overlapped : 0;
+  double chunk = fmax(math + issue, fmax(0.92 * load, trip)) + 0.3 * fmin(math, load);
   double results = (double)t->tile[0] * t->tile[1],
          own = t->deferred ? results : results / t->split;
   double epilogue = results * t->warps[2] / 32 +
                     own * (t->deferred ? 2 : p->operations + 2) / fmin(t->threads / 3.0, 110) +
-                    own * (t->deferred ? 4 : p->result_bytes) / fmin(62, 2000 / units);
+                    own * (t->deferred ? 4 : p->result_bytes) / fmin(62, 5000 / units);
   double latency = 800 + fmin(math, load) / 2 + (t->bulk ? 0 : 200);
   if (t->split > 1)
-    latency += t->deferred ? (blocks - blocks / t->split) * results / 500 : 700 + results / 3;
+    latency += t->deferred ? (blocks - blocks / t->split) * results / 400 : 700 + results / 3;
   double work = chunks * chunk;
   double cycles =
       each * (fmax(work, epilogue) + fmin(work, epilogue) / overlapped) +
-      latency * ceil(each / overlapped) * (each > overlapped && overlapped > 1 ? 0.6 : 1);
+      latency * ceil(each / overlapped) * (each > overlapped && overlapped > 1 ? 1.3 : 1);
   cycles = fmax(cycles, weights / 2000 + (early ? 0 : 1200)) +
            (!early  ? 900
             : turns ? 0
                     : 300) +
-           t->threads * 0.8;
+           t->threads * 0.5;
   return 0.45 + (cycles + before) / 1950;
 }
 
-static void offer_choice(rp_emitter *e, rp_menu *menu, const rp_product *p, const rp_tiles *t) {
-  if (rp_tiles_shared_bytes(p, t) > (int)e->target->shared_bytes ||
-      !rp_tiles_resident(e->target, p, t))
-    return;
+void rp_offer_tiles(rp_emitter *e, rp_menu *menu, const rp_tiles *t, double microseconds) {
   settings s = {*t};
-  rp_choice choice = {.microseconds = (float)estimate(e->target, p, t)};
+  rp_choice choice = {.microseconds = (float)microseconds};
   for (int i = 0; i < knobs.count; i++) choice.knobs[i] = (int16_t)s.knobs[i];
   RP_PUSH(e->graph->arena, menu->choices, choice);
 }
@@ -144,15 +178,21 @@ static void offer_stages(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_t
     do t.stages--;
     while (t.stages >= fewest && rp_tiles_shared_bytes(p, &t) > room);
     if (t.stages < fewest) return;
-    offer_choice(e, menu, p, &t);
+    if (rp_tiles_resident(e->target, p, &t))
+      rp_offer_tiles(e, menu, &t, estimate(e->target, p, &t));
   }
 }
 
+static void offer_panels(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_tiles t) {
+  int most = t.shifted ? p->windows.taps : p->math == RP_MATH_CORES ? 2 : 4;
+  for (t.panels = t.shifted ? most : 1; t.panels <= most; t.panels++)
+    if (rp_ceil_div(rp_tiles_steps(p, &t), 4) % t.panels == 0 &&
+        (t.split - 1) * chunks_of(p, &t) < rp_tiles_chunks(p, &t))
+      offer_stages(e, menu, p, t);
+}
+
 static void offer_threads(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_tiles t) {
-  bool mapped = e->target->features & RP_FEATURE_TENSOR_MAPS;
-  for (int side = 0; side < 2; side++)
-    mapped &= p->routes[side] == RP_ROUTE_BULK || (t.pack && p->routes[side] < RP_ROUTE_COPY);
-  for (t.bulk = 0; t.bulk <= mapped; t.bulk++) {
+  for (t.bulk = t.shifted; t.bulk <= rp_tiles_mapped(e->target, p, &t); t.bulk++) {
     // Whole warpgroups divide evenly between a multiprocessor's four register files.
     int least = 32 * (math_warps(&t) + t.bulk);
     int fewest =
@@ -162,10 +202,7 @@ static void offer_threads(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_
                                                                              : 1024)
       if (t.threads >= t.tile[p->along != t.swap] &&
           (t.threads == fewest || t.threads == 256 || t.tile[0] * t.tile[1] >= 4 * t.threads))
-        for (t.panels = 1; t.panels <= (p->math == RP_MATH_CORES ? 2 : 4); t.panels++)
-          if (rp_ceil_div(p->steps, 4) % t.panels == 0 &&
-              (t.split - 1) * chunks_of(p, &t) < all_chunks(p, &t))
-            offer_stages(e, menu, p, t);
+        offer_panels(e, menu, p, t);
   }
 }
 
@@ -198,20 +235,19 @@ static void offer_splits(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_t
   }
 }
 
-static void offer(rp_emitter *e, rp_menu *menu, const rp_product *p) {
+static void offer(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_tiles t) {
   static const int widths[] = {8,  16, 24,  32,  40,  48,  56,  64,  72,
                                80, 96, 104, 112, 128, 160, 192, 208, 256};
   bool group = p->math == RP_MATH_WARPGROUP;
-  rp_tiles t = {0};
   for (t.swap = 0; t.swap <= group; t.swap++)
     for (int first = group ? 64 : 16, rows = first; rows <= 256; rows *= 2) {
       if (rows > first && rows / 2 >= p->rows[t.swap]) break;
       int64_t fewest = INT64_MAX;
       for (size_t i = 0; i < RP_COUNT(widths); i++) {
         t.tile[0] = rows, t.tile[1] = widths[i];
-        if (tiles_along(p, &t, 1) == fewest || (!group && widths[i] > 24 && widths[i] % 16))
+        if (rp_tiles_along(p, &t, 1) == fewest || (!group && widths[i] > 24 && widths[i] % 16))
           continue;
-        fewest = tiles_along(p, &t, 1);
+        fewest = rp_tiles_along(p, &t, 1);
         offer_splits(e, menu, p, t);
       }
     }
@@ -220,15 +256,27 @@ static void offer(rp_emitter *e, rp_menu *menu, const rp_product *p) {
 rp_tiles rp_choose_tiles(rp_emitter *e, const rp_product *p) {
   static const char *const elements[] = {"fp32", "tf32", "fp16", "bf16"};
   static const char *const routes[] = {"down", "across", "copy", "bulk", "weight"};
-  const char *signature = rp_arena_format(
-      e->graph->arena,
-      "product %s %" PRId64 "x%" PRId64 "x%" PRId64 " over %" PRId64
-      " steps, %s by %s, along %c, %d operations, %d bytes%s",
-      elements[p->element], p->batch, p->rows[0], p->rows[1], p->steps,
-      routes[p->weight[0] ? 4 : p->routes[0]], routes[p->weight[1] ? 4 : p->routes[1]],
-      "mn"[p->along], p -> operations, p -> result_bytes, p -> may_defer ? ", may defer" : "");
+  const rp_windows *w = &p->windows;
+  const char *windows =
+      !w->mapped ? ""
+                 : rp_arena_format(e->graph->arena,
+                                   ", windows of %d taps %d apart, of %" PRId64
+                                   " bytes, on %" PRId64 " of %" PRId64,
+                                   w->taps, w->spacing, p->run_bytes, w->width, w->pitch);
+  const char *signature =
+      rp_arena_format(e->graph->arena,
+                      "product %s %" PRId64 "x%" PRId64 "x%" PRId64 " over %" PRId64
+                      " steps, %s by %s, along %c, %d operations, %d bytes%s%s",
+                      elements[p->element], p->batch, p->rows[0], p->rows[1], p->steps,
+                      routes[p->weight[0] ? 4 : p->routes[0]],
+                      routes[p->weight[1] ? 4 : p->routes[1]], "mn"[p->along], p -> operations,
+                      p -> result_bytes, p -> may_defer ? ", may defer" : "", windows);
   rp_menu *menu = rp_menu_for(e, signature, &knobs);
-  if (!menu->choices.count) offer(e, menu, p);
+  for (int shifted = 0, fresh = !menu->choices.count; fresh && shifted <= (w->taps > 0);
+       shifted++) {
+    offer(e, menu, p, (rp_tiles){.shifted = shifted});
+    rp_offer_streams(e, menu, p, shifted);
+  }
   const rp_choice *choice = rp_menu_choose(e, menu);
   settings s;
   for (int i = 0; i < knobs.count; i++) s.knobs[i] = choice->knobs[i];

@@ -1,4 +1,4 @@
-// How the product kernel divides its work. kernels/product.cuh explains each number.
+// How the product kernels divide their work. Their files in kernels/ explain each number.
 #ifndef RP_TARGETS_CUDA_TILES_H
 #define RP_TARGETS_CUDA_TILES_H
 
@@ -17,6 +17,9 @@ typedef struct rp_product {
   int operations;     // Of the epilogue, for each result.
   int result_bytes;   // That it reads and writes for each.
   bool may_defer;     // Whether the next step can add up partial sums.
+  // Of side m, where warpgroups multiply it by weights, and the bytes of each tap's channels.
+  rp_windows windows;
+  int64_t run_bytes;
 } rp_product;
 
 typedef struct rp_tiles {
@@ -24,15 +27,42 @@ typedef struct rp_tiles {
   int tile[2], split;
   int deferred; // Whether the next step adds up the split's sums.
   int pack;     // Whether a step before packs the activations that cannot be copied.
-  int bulk, panels, stages, warps[3], threads;
+  int bulk, shifted;
+  int teams, held; // Without teams, a block has one tile.
+  int panels, stages, warps[3], threads;
   float microseconds;
 } rp_tiles;
 
 rp_tiles rp_choose_tiles(rp_emitter *e, const rp_product *p);
+// Whether the copy engine can load both operands.
+bool rp_tiles_mapped(const rp_target *target, const rp_product *p, const rp_tiles *t);
+// Along P or Q: the operand's rows, its tiles, and the shared memory that it takes for a chunk.
+int64_t rp_tiles_rows(const rp_product *p, const rp_tiles *t, int axis);
+int64_t rp_tiles_along(const rp_product *p, const rp_tiles *t, int axis);
+int rp_tiles_chunk_bytes(const rp_product *p, const rp_tiles *t, int axis);
+int64_t rp_tiles_steps(const rp_product *p, const rp_tiles *t);
+int rp_tiles_panel_steps(const rp_product *p, const rp_tiles *t);
+int64_t rp_tiles_chunks(const rp_product *p, const rp_tiles *t);
+// The copy engine's least time for a chunk. It walks windows at a quarter of its pace.
+double rp_tiles_copy_cycles(const rp_product *p, const rp_tiles *t);
+void rp_offer_tiles(rp_emitter *e, rp_menu *menu, const rp_tiles *t, double microseconds);
+
+// With a block for each tile.
 int64_t rp_tiles_blocks(const rp_product *p, const rp_tiles *t);
 int rp_tiles_shared_bytes(const rp_product *p, const rp_tiles *t);
 int rp_tiles_registers(const rp_product *p, const rp_tiles *t);
 // How many blocks can share a multiprocessor, up to the number that is worth having.
 int rp_tiles_resident(const rp_target *target, const rp_product *p, const rp_tiles *t);
+
+// With teams.
+void rp_offer_streams(rp_emitter *e, rp_menu *menu, const rp_product *p, int shifted);
+int64_t rp_stream_blocks(const rp_target *target, const rp_product *p, const rp_tiles *t);
+int rp_stream_shared_bytes(const rp_product *p, const rp_tiles *t);
+// Those of each thread at the start, those of a team's threads, and how many of these can take
+// loads.
+typedef struct rp_stream_registers {
+  int start, team, spare;
+} rp_stream_registers;
+rp_stream_registers rp_stream_registers_of(const rp_product *p, const rp_tiles *t);
 
 #endif

@@ -127,6 +127,8 @@ DEVICE void send_4(char *to, u64 *barrier, int rank, u32 word) {
 #error "wgmma needs sm_90a"
 #endif
 
+template <int COUNT> DEVICE void group_keep_registers() { emu_group_registers(COUNT); }
+template <int COUNT> DEVICE void group_take_registers() { emu_group_registers(COUNT); }
 DEVICE void group_publish() { emu_proxy_fence(); }
 DEVICE void group_begin() { emu_group_fence(); }
 DEVICE void group_commit() { emu_group_commit(); }

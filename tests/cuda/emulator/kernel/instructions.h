@@ -58,6 +58,7 @@ struct emu_group_product {
   const unsigned *a_words; // NULL if `a` describes the operand.
   unsigned long a, b;
 };
+void emu_group_registers(unsigned count);
 void emu_proxy_fence(void);
 void emu_group_fence(void);
 void emu_group_product(const struct emu_group_product *operands);

@@ -1,6 +1,7 @@
 // Attention without its matrix of scores in memory. A warp holds 16 queries and walks over keys,
-// keeping each query's largest score, its sum of weights and its weighted sum of values. Few
-// queries would leave the chip idle, so warps and blocks divide the keys and are merged at the end.
+// keeping each query's largest score or one not far below, its sum of weights and its weighted sum
+// of values. Few queries would leave the chip idle, so warps and blocks divide the keys and are
+// merged at the end.
 //
 // The printed kernel calls `start`; then for each tile of keys `multiply`, the printed score on
 // each of `scores`, and `accumulate`; then `finish`; and then `sums` in each pass. It defines:
@@ -10,7 +11,8 @@
 //   SPLIT                    the blocks of a cluster, which divide the tiles of keys evenly
 //   STAGES                   the tiles of keys and values that shared memory holds
 //   BULK                     whether the copy engine loads them, so that warps need not keep step
-//   DOWN_Q, DOWN_K, DOWN_V   or else, see fill_tile
+//   TURNS                    with that, whether warpgroups take turns on the tensor cores
+//   DOWN_Q, DOWN_K, DOWN_V   without it, see fill_tile
 //   SCALE_BITS               a positive float that is still to multiply the printed scores
 //   LANES, LAUNCH_AT, SHARED_BYTES
 #pragma once
@@ -23,10 +25,10 @@ constexpr int WIDTH = ceil_div(CHANNELS, 16) * 16, PITCH = WIDTH + 8;
 constexpr int K_PANELS = ceil_div(DEPTH, 4), V_PANELS = ceil_div(WIDTH, 64);
 constexpr int Q_BYTES = K_PANELS * TILE_Q * 128, K_BYTES = K_PANELS * TILE_K * 128;
 constexpr int STAGE_BYTES = K_BYTES + V_PANELS * TILE_K * 128,
-              BARRIERS_AT = SHARED_BYTES - 16 * (STAGES + 1);
+              BARRIERS_AT = SHARED_BYTES - 16 * (STAGES + 3);
 constexpr bool RING = TILES > STAGES;
 // Tiles that are asked for ahead. A spare stage lets warps fall a tile behind the one that asks.
-constexpr int AHEAD = !RING ? TILES : STAGES - (BULK && STAGES > 2 ? 2 : 1);
+constexpr int AHEAD = !RING ? TILES : STAGES - (BULK && !TURNS && STAGES > 2 ? 2 : 1);
 
 static_assert(THREADS == 32 * WARPS_Q * WARPS_K && SPAN % 16 == 0 && AHEAD > 0, "a whole tile");
 static_assert(ceil_div(KEYS, TILE_K) % SPLIT == 0 && TILE_Q % SPLIT == 0, "even shares");
@@ -38,22 +40,23 @@ static_assert(WARPS_Q % 4 == 0 && WIDTH % 64 == 0 && SPAN == GROUP_COLUMNS, "who
 
 // What scores are measured from. While all are masked any finite number serves.
 DEVICE float origin_of(float largest) { return largest == to_float(0xff800000u) ? 0.0f : largest; }
+DEVICE float scale_in_bits() { return to_float(SCALE_BITS) * 1.442695041f; }
 // The difference comes first: a mask may be as low as a float goes.
 DEVICE float weight_of(float score, float origin) {
-  return fast_exp2((score - origin) * (to_float(SCALE_BITS) * 1.442695041f));
+  return fast_exp2((score - origin) * scale_in_bits());
 }
 
 struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
   typedef Ring<STAGES, RING, BARRIERS_AT> Place;
-  Place at, ahead;
+  Place at, last, ahead;
   int warp, first_query, first_key; // Of this warp, in a tile.
   float scores[1][SPAN / 8][4], values[WIDTH / 8][4] = {};
   float largest[2], weights[2] = {};
 
   DEVICE Block() {
     if (LAUNCH_AT == AT_START) launch_next();
-    batch = blockIdx.x / SPLIT / ceil_div(QUERIES, TILE_Q);
-    first_line = blockIdx.x / SPLIT % ceil_div(QUERIES, TILE_Q) * TILE_Q;
+    batch = (u32)block_index() / SPLIT / ceil_div(QUERIES, TILE_Q);
+    first_line = (u32)block_index() / SPLIT % ceil_div(QUERIES, TILE_Q) * TILE_Q;
     first_element = 0;
     share = blockIdx.x % SPLIT;
     warp = warp_index();
@@ -70,6 +73,16 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
   DEVICE int pair(int tile) const { return (u32)(key_of(tile) + first_key) / 2 + threadIdx.x % 4; }
 
   static DEVICE u64 *delivered() { return Place::barriers() + 2 * STAGES; }
+  // Left alone, warpgroups keep step: all wait for the tensor cores, and then all for exponentials.
+  // In a turn one starts a tile's product with the values and the next tile's scores.
+  static DEVICE u64 *may_start(int group) { return delivered() + 1 + group; }
+  DEVICE void await_turn(int turn) const {
+    barrier_wait(may_start(warp / 4), (turn + (warp < 4)) % 2);
+  }
+  DEVICE void end_turn() const {
+    if (threadIdx.x % 32 == 0) barrier_arrive(may_start((warp / 4 + 1) % (THREADS / 128)));
+  }
+
   static DEVICE char *keys_at(Place place) {
     return shared_memory() + Q_BYTES + place.stage * STAGE_BYTES;
   }
@@ -107,6 +120,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
       if (drives(warp)) {
         if (BULK) Place::prepare(THREADS / 32);
         if (SPLIT > 1) barrier_init(delivered(), 1);
+        for (int i = 0; TURNS && i < THREADS / 128; i++) barrier_init(may_start(i), 4);
         barrier_publish();
       }
       __syncthreads();
@@ -131,7 +145,8 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
 #endif
       __syncthreads();
     }
-    if (RING || !BULK) request<false>(RING ? tile + AHEAD : TILES, load_k, load_v);
+    if (TURNS && !tile) await_turn(0);
+    if (!TURNS && (RING || !BULK)) request<false>(RING ? tile + AHEAD : TILES, load_k, load_v);
 #ifdef GROUP_COLUMNS
     u32 q = group_tile(shared_memory() + first_query / 64 * 64 * 128);
     u32 k = group_tile(keys_at(at) + first_key * 128);
@@ -142,8 +157,14 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
       group_product<ELEMENT>(scores[0], described(q + step / 4 * TILE_Q * 8 + step % 4 * 2),
                              described(k + step / 4 * TILE_K * 8 + step % 4 * 2), step > 0);
     group_commit();
+    if (TURNS) end_turn();
     group_wait<0>();
     group_pin(scores[0]);
+    if constexpr (TURNS) {
+      group_pin(values);
+      if (tile) last.release();
+      if (RING) request<false>(tile + AHEAD, load_k, load_v);
+    }
 #else
 #pragma unroll
     for (int j = 0; j < SPAN / 2; j++) scores[0][j / 4][j % 4] = 0;
@@ -181,19 +202,40 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
     return ELEMENT == F16 ? pack_f16(pair[0], pair[1]) : pack_bf16(pair[0], pair[1]);
   }
 
+  // Any origin serves whose weights fit 16 bits, so the last one is tried, at half the cost. False,
+  // with nothing changed, unless it does for the whole warp. One far from 0 would round too much.
+  DEVICE bool weigh_as_before(Words (&shares)[SPAN / 16]) {
+    float shift[2] = {-largest[0] * scale_in_bits(), -largest[1] * scale_in_bits()}, sums[2];
+#pragma unroll
+    for (int j = 0; j < SPAN / 4; j++) {
+      const float *score = scores[0][j / 2] + j % 2 * 2;
+      float pair[] = {fast_exp2(fmaf(score[0], scale_in_bits(), shift[j % 2])),
+                      fast_exp2(fmaf(score[1], scale_in_bits(), shift[j % 2]))};
+      sums[j % 2] = j < 2 ? pair[0] + pair[1] : sums[j % 2] + (pair[0] + pair[1]);
+      Words &words = shares[j / 4];
+      (j % 4 == 0 ? words.x : j % 4 == 1 ? words.y : j % 4 == 2 ? words.z : words.w) = pack(pair);
+    }
+    bool fits = sums[0] + sums[1] < 0x1p15f && fabsf(shift[0]) + fabsf(shift[1]) < 0x1p10f;
+    if (__ballot_sync(~0u, !fits)) return false;
+    weights[0] += sums[0], weights[1] += sums[1];
+    return true;
+  }
+
   DEVICE void accumulate(int tile) {
     if (KEYS % TILE_K && tile == TILES - 1)
 #pragma unroll
       for (int j = 0; j < SPAN / 2; j++)
         if (2 * (pair(tile) + j / 4 * 4) + j % 2 >= KEYS)
           scores[0][j / 4][j % 4] = to_float(0xff800000u);
-    weigh(0);
-    weigh(1);
     Words shares[SPAN / 16];
+    if (TILES < 3 || !tile || !weigh_as_before(shares)) {
+      weigh(0);
+      weigh(1);
 #pragma unroll
-    for (int step = 0; step < SPAN / 16; step++) {
-      float(*s)[4] = scores[0] + 2 * step;
-      shares[step] = {pack(s[0]), pack(s[0] + 2), pack(s[1]), pack(s[1] + 2)};
+      for (int step = 0; step < SPAN / 16; step++) {
+        float(*s)[4] = scores[0] + 2 * step;
+        shares[step] = {pack(s[0]), pack(s[0] + 2), pack(s[1]), pack(s[1] + 2)};
+      }
     }
     char *tile_v = keys_at(at) + K_BYTES;
 #ifdef GROUP_COLUMNS
@@ -202,6 +244,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
     for (Words &words : shares)
       group_pin(words.x), group_pin(words.y), group_pin(words.z), group_pin(words.w);
     group_pin(values);
+    if (TURNS) await_turn(tile + 1);
     group_begin();
 #pragma unroll
     for (int step = 0; step < SPAN / 16; step++)
@@ -210,8 +253,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
         group_product_across<ELEMENT>(values + 8 * panel, shares[step],
                                       described(v + (panel * TILE_K + step * 16) * 8));
     group_commit();
-    group_wait<0>();
-    group_pin(values);
+    if (!TURNS) group_wait<0>(), group_pin(values);
 #else
     u32 lane = threadIdx.x % 32;
 #pragma unroll
@@ -225,7 +267,8 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
       }
     __syncwarp();
 #endif
-    if (BULK) at.release();
+    if (BULK && !TURNS) at.release();
+    last = at;
     at.advance();
   }
 
@@ -262,6 +305,9 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
 
   // The sums take the place of the tiles, in every block of the cluster.
   DEVICE void finish() {
+#ifdef GROUP_COLUMNS
+    if (TURNS) end_turn(), group_wait<0>(), group_pin(values);
+#endif
     __syncthreads();
     if (SPLIT > 1 && threadIdx.x == 0)
       barrier_expect(delivered(), (PARTS - WARPS_K) * (TILE_Q / SPLIT) * (WIDTH + 4) * 4);

@@ -332,6 +332,14 @@ DEVICE void send_16(char *to, u64 *barrier, int rank, Words v) {
 //   GROUP_SUMS(d)    "+f"(d[0][0]), ..., "+f"(d[5][3])
 #ifdef GROUP_COLUMNS
 
+// A warpgroup gives up all but COUNT of each thread's registers, or waits until it has that many.
+template <int COUNT> DEVICE void group_keep_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+template <int COUNT> DEVICE void group_take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
 // Shows this thread's own writes of shared memory to those products.
 DEVICE void group_publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void group_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

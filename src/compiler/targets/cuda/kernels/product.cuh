@@ -1,37 +1,26 @@
-// The tuned kernel for every matrix product and convolution. A block multiplies TILE_P rows of one
-// operand by TILE_Q rows of the other, a chunk of depth at a time, and leaves the sums
-// in shared memory, where the printed epilogue takes them in the output's own order. Either operand
-// may be the weights, so a few activation rows need not be padded to the tensor cores' 64.
+// The tuned kernel for matrix products and convolutions, with a block for each tile. It leaves the
+// sums in shared memory, where the printed epilogue takes them in the output's own order. Either
+// operand may be the weights, so a few activation rows need not be padded to the tensor cores' 64.
 //
 // The printed kernel calls `start`, asks for what its epilogue reads, calls `multiply`, and then
-// `sums` in each pass. It defines:
+// `sums` in each pass. Beside what operands.cuh lists, it defines:
 //   MATH                     which unit multiplies
-//   SIZE_P, SIZE_Q, DEPTH    the rows of each operand, and its 32-byte steps of depth
-//   TILE_P, TILE_Q           a block's rows of each
 //   WARPS_P, WARPS_Q, WARPS_K  how the first warps divide a block's rows and each chunk's depth
 //   SPLIT, CLUSTER           the blocks that divide the chunks, and whether they add up their sums
 //                            as a cluster, or else leave that to the next step
-//   PANELS, STAGES           the 128 bytes of depth in a chunk, and the chunks that are held
 //   BULK                     whether the copy engine loads the operands, or else all threads do
-//   CONSTANT_P, CONSTANT_Q   whether an operand is a weight, and so is asked for before the wait
 //   DOWN_P, DOWN_Q           see fill_tile
 //   ALONG_P, LANES           whether the output is contiguous along P; see Results
-//   P_FIRST                  whether neighbouring blocks differ in P
 //   ONE_WAVE                 whether all blocks run at once
-//   LAUNCH_AT                when the next step may start
-//   SHARED_BYTES
 #pragma once
-#include "tile.cuh"
+#include "operands.cuh"
 
 enum Math { CORES, WARP, WARPGROUP };
 
-constexpr int ALL_CHUNKS = ceil_div(DEPTH, 4 * PANELS), CHUNKS = ceil_div(ALL_CHUNKS, SPLIT);
-constexpr int STEPS = smaller(DEPTH, 4 * PANELS); // In a chunk.
-constexpr int P_BYTES = PANELS * TILE_P * 128, STAGE_BYTES = P_BYTES + PANELS * TILE_Q * 128;
+constexpr int CHUNKS = ceil_div(ALL_CHUNKS, SPLIT), STAGE_BYTES = SideP::BYTES + SideQ::BYTES;
 constexpr bool RING = CHUNKS > STAGES;
 // Chunks that are asked for ahead. Threads refill a stage behind the products that still run.
 constexpr int AHEAD = !RING ? CHUNKS : BULK ? STAGES : STAGES - (MATH == WARPGROUP ? 2 : 1);
-constexpr int TILES_P = ceil_div(SIZE_P, TILE_P), TILES_Q = ceil_div(SIZE_Q, TILE_Q);
 constexpr int MATH_WARPS = WARPS_P * WARPS_Q * WARPS_K;
 // A warp's sums are DOWN x ACROSS tiles of 16 x 8. A warpgroup's warps take turns along its rows.
 constexpr int DOWN = TILE_P / WARPS_P / 16, ACROSS = TILE_Q / WARPS_Q / 8;
@@ -51,8 +40,8 @@ static_assert(TILE_P == DOWN * WARPS_P * 16 && TILE_Q == ACROSS * WARPS_Q * 8,
 static_assert(MATH != WARPGROUP || (WARPS_P % 4 == 0 && WARPS_K == 1), "whole warpgroups");
 static_assert(THREADS >= 32 * (MATH_WARPS + BULK), "a warp of its own drives the copy engine");
 static_assert(AHEAD > 0 && (SPLIT - 1) * CHUNKS < ALL_CHUNKS, "each block has work");
-static_assert(INBOX_AT >= STAGES * STAGE_BYTES && ceil_div(DEPTH, 4) % PANELS == 0,
-              "the stages fit");
+static_assert(INBOX_AT >= STAGES * STAGE_BYTES, "the stages fit");
+static_assert(MATH == WARPGROUP || PANELS == 1 || PANEL_STEPS == 4, "steps follow each other");
 static_assert(INBOX_AT >= WARPS_K * LINES * PITCH * 4 && INBOX_AT % 16 == 0, "the sums fit");
 
 struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P : SIZE_Q, LANES,
@@ -61,7 +50,7 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
 
   DEVICE Block() {
     if (LAUNCH_AT == AT_START) launch_next();
-    u32 tile = blockIdx.x / SPLIT;
+    u32 tile = (u32)block_index() / SPLIT;
     part = blockIdx.x % SPLIT;
     share = CLUSTER ? part : 0;
     tile_p = (P_FIRST ? tile : tile / TILES_Q) % TILES_P;
@@ -75,29 +64,28 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
 
   typedef Ring<STAGES, RING, INBOX_AT + INBOX_BYTES> Place;
   static DEVICE char *stage_p(u32 stage) { return shared_memory() + stage * STAGE_BYTES; }
-  static DEVICE char *stage_q(u32 stage) { return stage_p(stage) + P_BYTES; }
+  static DEVICE char *stage_q(u32 stage) { return stage_p(stage) + SideP::BYTES; }
   static DEVICE u64 *delivered() { return Place::barriers() + 2 * STAGES; }
   static DEVICE float *staged() { return (float *)shared_memory(); }
   static DEVICE float *inbox() { return (float *)(shared_memory() + INBOX_AT); }
 
-  // Asks for a chunk of the weights, of the activations, or of both. With the copy engine, the
-  // printed `load(row, panel, to, barrier)` asks for a whole box.
+  // Asks for a chunk of the weights, of the activations, or of both.
   template <bool WEIGHTS, bool ACTIVATIONS, class P, class Q>
   DEVICE void request(int chunk, Place at, P load_p, Q load_q) const {
     constexpr bool p = CONSTANT_P ? WEIGHTS : ACTIVATIONS, q = CONSTANT_Q ? WEIGHTS : ACTIVATIONS;
-    constexpr int GROUPS = 2 * smaller(DEPTH, 4);
-    if (BULK && WEIGHTS) barrier_expect(at.filled(), STAGE_BYTES);
+    constexpr int GROUPS = 2 * PANEL_STEPS;
+    char *to_p = stage_p(at.stage), *to_q = stage_q(at.stage);
+    chunk += part * CHUNKS;
+    if constexpr (BULK) {
+      if (WEIGHTS) barrier_expect(at.filled(), SideP::LOADED + SideQ::LOADED);
+      if (p) SideP::request(load_p, tile_p * TILE_P, chunk, to_p, at.filled());
+      if (q) SideQ::request(load_q, tile_q * TILE_Q, chunk, to_q, at.filled());
+    } else {
 #pragma unroll
-    for (int i = 0; i < PANELS; i++) {
-      int panel = (part * CHUNKS + chunk) * PANELS + i;
-      char *to_p = stage_p(at.stage) + i * TILE_P * 128,
-           *to_q = stage_q(at.stage) + i * TILE_Q * 128;
-      if constexpr (BULK) {
-        if (p) load_p(tile_p * TILE_P, panel, to_p, at.filled());
-        if (q) load_q(tile_q * TILE_Q, panel, to_q, at.filled());
-      } else {
-        if (p) fill_tile<TILE_P, GROUPS, SIZE_P, DOWN_P>(to_p, tile_p * TILE_P, panel * 8, load_p);
-        if (q) fill_tile<TILE_Q, GROUPS, SIZE_Q, DOWN_Q>(to_q, tile_q * TILE_Q, panel * 8, load_q);
+      for (int i = 0; i < PANELS; i++, to_p += TILE_P * 128, to_q += TILE_Q * 128) {
+        int group = (chunk * PANELS + i) * 8;
+        if (p) fill_tile<TILE_P, GROUPS, SIZE_P, DOWN_P>(to_p, tile_p * TILE_P, group, load_p);
+        if (q) fill_tile<TILE_Q, GROUPS, SIZE_Q, DOWN_Q>(to_q, tile_q * TILE_Q, group, load_q);
       }
     }
   }
@@ -202,14 +190,7 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
 #ifdef GROUP_COLUMNS
     u32 a = group_tile(stage_p(0) + warp_row() / 64 * 64 * 128) + stage * (STAGE_BYTES / 16);
     u32 b = group_tile(stage_q(0) + warp_column() * 128) + stage * (STAGE_BYTES / 16);
-    group_begin();
-#pragma unroll
-    for (int step = 0; step < STEPS; step++)
-#pragma unroll
-      for (int i = 0; i < DOWN; i++)
-        group_product<ELEMENT>(d[i], described(a + (step / 4 * TILE_P + i * 64) * 8 + step % 4 * 2),
-                               described(b + step / 4 * TILE_Q * 8 + step % 4 * 2), true);
-    group_commit();
+    group_chunk(d, a, b, true);
     if (RING) group_wait<1>();
 #else
     if constexpr (MATH == CORES)
@@ -235,8 +216,7 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
   DEVICE void finish_products(Sums &d) const {
 #ifdef GROUP_COLUMNS
     group_wait<0>();
-#pragma unroll
-    for (int i = 0; i < DOWN; i++) group_pin(d[i]);
+    group_pin(d);
 #endif
   }
 
@@ -323,8 +303,7 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
   template <class P, class Q> DEVICE void multiply(P load_p, Q load_q) const {
     Sums d = {};
 #ifdef GROUP_COLUMNS
-#pragma unroll
-    for (int i = 0; i < DOWN; i++) group_pin(d[i]);
+    group_pin(d);
 #endif
     if constexpr (BULK)
       run_bulk(d, load_p, load_q);
@@ -337,6 +316,10 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
     if constexpr (CLUSTER) exchange();
   }
 
+  DEVICE int line(int pass) const { return line_of(Results::line(pass)); }
+  DEVICE bool live(int pass) const {
+    return Results::live(pass) && gives_line(Results::line(pass));
+  }
   DEVICE Floats<LANES> sums(int pass) const {
     if (CLUSTER)
       return total<LANES, SPLIT>(inbox() + own_line(pass) * WIDTH + own_element(), SHARE * WIDTH);

@@ -1,4 +1,5 @@
-// The CUDA dialect of printed code: every function that codegen/print.h lists.
+// The CUDA dialect of printed code: every function that codegen/print.h lists. The source defines
+// BACKWARDS, as the number of blocks if they take their work from the last to the first, or else 0.
 #pragma once
 #include "hardware.cuh"
 
@@ -6,7 +7,7 @@
 enum Launch { AT_START, AFTER_WAIT, NEAR_LAST_REQUEST };
 
 DEVICE int thread_index() { return threadIdx.x; }
-DEVICE int block_index() { return blockIdx.x; }
+DEVICE int block_index() { return BACKWARDS ? BACKWARDS - 1 - blockIdx.x : blockIdx.x; }
 DEVICE void block_barrier() { __syncthreads(); }
 template <class T> DEVICE T shuffle(T x, int mask) { return __shfl_xor_sync(~0u, x, mask); }
 template <class T> DEVICE void shared_put(int at, T x) { *(T *)(shared_memory() + at) = x; }
@@ -62,12 +63,14 @@ DEVICE float fast_tanh(float x) {
   float far = 1 - 2 * fast_reciprocal(fast_exp2(x * 2.885390082f) + 1);
   return fabsf(x) < 0.03f ? x - x * x * x * (1.0f / 3) : far;
 }
-// The polynomial is fitted to log2(erfc), and leaves an error under 2e-6.
-DEVICE float fast_erf(float x) {
-  float a = fabsf(x);
-  float p = (((-0.002822376f * a + 0.029099187f) * a - 0.14801547f) * a - 0.91882956f) * a;
-  return copysignf(1 - fast_exp2((p - 1.6278441f) * a), x);
+// erf(|s * x|). The polynomial is fitted to log2(erfc), and leaves an error under 2e-6.
+DEVICE float erf_of_size(float x, float s) {
+  float a = fabsf(x), s2 = s * s;
+  float p = (-0.002822376f * s2 * s2 * s * a + 0.029099187f * s2 * s2) * a - 0.14801547f * s2 * s;
+  return 1 - fast_exp2(((p * a - 0.91882956f * s2) * a - 1.6278441f * s) * a);
 }
+DEVICE float fast_erf(float x) { return copysignf(erf_of_size(x, 1), x); }
+DEVICE float fast_gated(float x, float s) { return fmaf(fabsf(x), erf_of_size(x, s), x); }
 
 // Memory is read and written as words, at offsets in bytes. Never through the read-only cache: such
 // loads may move above the wait.

@@ -218,3 +218,4 @@ float fast_erf(float x) {
   float a = abs(x), p = (((-0.002822376 * a + 0.029099187) * a - 0.14801547) * a - 0.91882956) * a;
   return to_float(bits(1 - exp2((p - 1.6278441) * a)) & 0x7fffffffu | bits(x) & 0x80000000u);
 }
+float fast_gated(float x, float s) { return x * (fast_erf(s * x) + 1); }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "compiler/targets/cache.h"
+#include "compiler/targets/memory.h"
 #include "program/format.h"
 
 typedef struct {
@@ -37,13 +38,25 @@ static void hold_weights(making *m, rp_weight_source source) {
   rp_shared_hold(m->maker->shared, &m->arena, &source, v->holds);
 }
 
+// Keeps one hold for each of the program's slots.
+static void merge_weights(making *m, rp_program *program) {
+  rp_variant *v = m->variant;
+  uint32_t count = v->entry.program.weight_count, kept = 0;
+  rp_weight *weights = RP_NEW(&m->arena, rp_weight, count);
+  for (uint32_t k = 0; k < count; k++) weights[k] = v->holds[k].weight;
+  const uint32_t *slots = rp_merge_weights(&m->arena, program, weights, count);
+  for (uint32_t k = 0; k < count; k++)
+    if (slots[k] == kept)
+      v->holds[kept++] = v->holds[k];
+    else
+      rp_shared_release(m->maker->shared, &v->holds[k], 1);
+  v->entry.program.weight_count = kept;
+}
+
 // Moves the program out of the arena.
 static void keep(making *m, rp_program *program) {
   rp_variant *v = m->variant;
-  rp_weight *weights = RP_NEW(&m->arena, rp_weight, v->entry.program.weight_count);
-  program->weights = weights;
-  program->weight_count = v->entry.program.weight_count;
-  for (uint32_t k = 0; k < program->weight_count; k++) weights[k] = v->holds[k].weight;
+  merge_weights(m, program);
   size_t bytes = rp_program_encode(program, NULL);
   v->section = allocated(m, aligned_alloc(64, (size_t)rp_round_up((int64_t)bytes, 64)));
   rp_program_encode(program, memset(v->section, 0, bytes));

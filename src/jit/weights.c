@@ -118,8 +118,14 @@ static void make_slab(request *r) {
   rp_shared *s = r->shared;
   size_t count = r->source->count, *sizes = RP_NEW(r->arena, size_t, count);
   r->streamed = RP_NEW(r->arena, bool, count);
-  for (size_t k = 0; k < count; k++)
-    sizes[k] = r->holds[k].slab || stays_in_engine(r) ? 0 : padded(bytes_of(r->source, k));
+  rp_table named = {.arena = r->arena};
+  for (size_t k = 0; k < count; k++) {
+    const rp_hash *name = &r->names[k];
+    if (r->holds[k].slab || stays_in_engine(r) || rp_table_get(&named, name, sizeof *name))
+      continue;
+    sizes[k] = padded(bytes_of(r->source, k));
+    if (is_name(*name)) rp_table_put(&named, name, sizeof *name, name);
+  }
   slab *b = r->own.slab = calloc(1, sizeof *b);
   if (!b) rp_throw(r->arena, RP_ERROR_MEMORY, "out of memory for the list of weights");
   *b = (slab){.holds = 1, .pool.device = s->device, .parts[true].placement = RP_PLACEMENT_PINNED};

@@ -219,6 +219,25 @@ def test_arithmetic_on_sizes(tmp_path, backend, name):
         np.testing.assert_array_equal(context(x)["y"], oracle.run(None, {"x": x})[0], strict=True)
 
 
+def test_padding_to_an_even_size_does_not_inflate_a_capacity(backend):
+    halve = """side{k} = Shape<start = 1>(x{k})  float{k} = Cast<to = 1>(side{k})
+        half{k} = Div(float{k}, two)  up{k} = Ceil(half{k})  whole{k} = Cast<to = 7>(up{k})
+        even{k} = Add(whole{k}, whole{k})  lack{k} = Sub(even{k}, side{k})
+        pads{k} = Concat<axis = 0>(zero, zero, zero, lack{k})  padded{k} = Pad(x{k}, pads{k})
+        x{next} = Slice(padded{k}, one, far, one, step)  """
+    model = parse(f"""g (float[1, w] x0) => (float[] x4) <float two = {{2}}, int64[1] zero = {{0}},
+        int64[1] one = {{1}}, int64[1] step = {{2}}, int64[1] far = {{9999}}> {{
+        {"".join(halve.format(k=k, next=k + 1) for k in range(4))} }}""")
+    profiles = [{"x0": ((1, 1), (1, 64))}]
+    context = reprise.load(model, profiles=profiles, backend=backend, specialize="none")
+    for width in (64, 63, 49, 48, 17, 1):
+        x = normal(1, width)
+        np.testing.assert_array_equal(
+            context(x)["x4"], np.pad(x, [(0, 0), (0, -width % 16)])[:, 15::16], strict=True
+        )
+        assert context.report()["tensors"][1]["shape"][1] <= 6
+
+
 def test_a_model_that_cannot_be_generic_says_why_and_still_runs(tmp_path, backend):
     x = normal(3, 3)
     model = make_model([helper.make_node("Det", ["x"], ["y"], "volume")], {"x": x}, ["y"], 21)
@@ -307,6 +326,17 @@ def test_compiled_programs_share_the_weights_of_the_engines_own(tmp_path, backen
     np.testing.assert_allclose(context(np.eye(40, 256, dtype="f"))["y"], weights[:40], atol=1e-6)
     context.wait_pending()
     assert context.report()["context"]["weight_bytes"] < 1.1 * weights.nbytes
+
+
+def test_the_steps_of_a_recurrent_layer_share_one_copy_of_its_weights(backend):
+    x, recurrence = normal(20, 8, 4), weight(1, 128, 128)
+    named = {"x": x, "w": weight(1, 128, 4), "r": recurrence}
+    model = make_model([helper.make_node("RNN", [*named], ["y"])], named, ["y"], 21)
+    context, most = reprise.load(model, backend=backend), 2 * recurrence.array.nbytes
+    context(x)
+    assert context.report()["context"]["weight_bytes"] < most
+    for target in ("sm_90", "vulkan"):
+        assert reprise.build(model, targets=[target]).programs[0].weight_bytes < most
 
 
 def test_layers_that_share_a_kernel_keep_their_own_weights_and_faults(tmp_path, backend):

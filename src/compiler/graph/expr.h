@@ -144,8 +144,8 @@ static inline bool rp_is_int(rp_expr e, int64_t value) {
 static inline bool rp_fits_int(rp_expr e) {
   return e->type == RP_I64 && e->lo > -INT32_MAX && e->hi < INT32_MAX;
 }
-// Tightens the bound of `e`, for what is built from it later. It must hold in every run.
-void rp_assume_at_most(rp_expr e, int64_t most);
+// Tightens the bounds of `e`, for what is built from it later. They must hold in every run.
+void rp_assume_within(rp_expr e, int64_t lo, int64_t hi);
 // 0 <= index < extent.
 rp_expr rp_in_range(rp_graph *g, rp_expr index, int64_t extent);
 

@@ -121,8 +121,10 @@ rp_expr rp_intern(rp_graph *g, const struct rp_expr_node *like, const rp_expr *a
                         NULL, 0);
 }
 
-void rp_assume_at_most(rp_expr e, int64_t most) {
-  ((struct rp_expr_node *)e)->hi = rp_min(e->hi, most);
+void rp_assume_within(rp_expr e, int64_t lo, int64_t hi) {
+  struct rp_expr_node *known = (struct rp_expr_node *)e;
+  known->lo = rp_max(e->lo, lo);
+  known->hi = rp_min(e->hi, hi);
 }
 
 rp_expr rp_intern_binary(rp_graph *g, rp_op op, rp_expr a, rp_expr b) {

@@ -119,8 +119,7 @@ static rp_expr resolve(rp_tracer *t, rp_expr e, int depth) {
   if (result->op == RP_OP_CAST && result->type == RP_I64 &&
       rp_dtype_is_float(result->args[0]->type))
     result = rp_truncated(t->g, result->args[0]);
-  if (result->op == RP_OP_ADD && result->type == RP_I64)
-    result = rp_with_closest_bounds(t->g, result);
+  rp_tighten_bounds(result);
   // Expressions leave some functions of constants, such as floor, to the kernels.
   if (result->op != RP_OP_CONST && !result->traits) {
     rp_value *computed = rp_map(t->g, result->type, &(rp_shape){0}, result);

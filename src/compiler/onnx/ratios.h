@@ -9,8 +9,7 @@
 // nothing but as they are told to.
 rp_expr rp_truncated(rp_graph *g, rp_expr x);
 
-// The same RP_I64, spelled so that its bounds are closer, as for a size that is rounded up less
-// itself.
-rp_expr rp_with_closest_bounds(rp_graph *g, rp_expr e);
+// Finds closer bounds for a sum of quotients, such as a size that is rounded up, less itself.
+void rp_tighten_bounds(rp_expr e);
 
 #endif

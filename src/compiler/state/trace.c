@@ -112,7 +112,7 @@ static void begin_length(rp_graph *g, rp_length *length) {
   length->size = clamped(g, length->stored, rp_sub(g, rp_int(g, length->capacity), growth));
   length->next = NULL;
   // The bounds of the two terms alone do not show it.
-  rp_assume_at_most(rp_add(g, length->size, growth), rp_max(length->capacity, growth->hi));
+  rp_assume_within(rp_add(g, length->size, growth), 0, rp_max(length->capacity, growth->hi));
 }
 
 static void trace(rp_states *s, rp_graph *g) {

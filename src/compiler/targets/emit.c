@@ -226,6 +226,6 @@ void rp_emit_program(rp_emitter *e, rp_writer *writer) {
                 rp_writer_add_weight(writer, value->data ? value->data : packed,
                                      rp_value_bytes(value), &weights[program.weight_count++]));
   }
-  program.weights = weights;
+  rp_merge_weights(arena, &program, weights, constants.count);
   rp_throw_if(arena, rp_writer_add_program(writer, &program));
 }

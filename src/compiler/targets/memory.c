@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/dtype.h"
+#include "base/table.h"
 
 typedef RP_LIST(rp_buffer *) buffer_list;
 
@@ -191,4 +192,25 @@ rp_indices rp_find_dependencies(rp_arena *arena, rp_step *steps, size_t step_cou
     step->dep_count = (uint32_t)s.deps.count - step->first_dep;
   }
   return s.deps;
+}
+
+const uint32_t *rp_merge_weights(rp_arena *arena, rp_program *program, const rp_weight *weights,
+                                 size_t count) {
+  rp_weight *distinct = RP_NEW(arena, rp_weight, count);
+  uint32_t *slots = RP_NEW(arena, uint32_t, count);
+  rp_table seen = {.arena = arena};
+  program->weights = distinct;
+  program->weight_count = 0;
+  for (size_t k = 0; k < count; k++) {
+    const uint32_t *first = rp_table_get(&seen, weights[k].hash, sizeof weights[k].hash);
+    slots[k] = first ? *first : program->weight_count++;
+    distinct[slots[k]] = weights[k];
+    if (!first) rp_table_put(&seen, weights[k].hash, sizeof weights[k].hash, &slots[k]);
+  }
+  rp_buffer *buffers =
+      rp_arena_copy(arena, program->buffers, program->buffer_count, sizeof *buffers);
+  for (rp_buffer *b = buffers; b < buffers + program->buffer_count; b++)
+    if (b->slot == RP_SLOT_WEIGHT) b->index = slots[b->index];
+  program->buffers = buffers;
+  return slots;
 }

@@ -12,6 +12,11 @@ void rp_span_loops(const rp_step *steps, size_t step_count, rp_buffer *buffers, 
 // returns the arena's size.
 uint64_t rp_plan_memory(rp_arena *arena, rp_buffer *buffers, size_t count, size_t step_count);
 
+// Gives the program these weights, with one slot for all that are equal, as those of an unrolled
+// loop's passes are. Returns each one's slot. Slots are in the order of their first weights.
+const uint32_t *rp_merge_weights(rp_arena *arena, rp_program *program, const rp_weight *weights,
+                                 size_t count);
+
 typedef RP_LIST(uint32_t) rp_indices;
 
 // Sets each step's `first_dep` and `dep_count` in the list that it returns: the steps whose writes

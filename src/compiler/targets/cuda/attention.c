@@ -228,7 +228,7 @@ void rp_cuda_attention(rp_emitter *e, const rp_node *node) {
       rp_print_bulk_loader(p, &operands[i], loader,
                            (rp_boxes){.rows = i ? k[SPAN] * k[WARPS_K] : 16 * k[WARPS_Q]});
     else
-      rp_print_filler(p, &operands[i], loader, i < 2 ? 2 * z.steps : z.width / 8);
+      rp_print_filler(p, &operands[i], loader, (rp_boxes){0}, i < 2 ? 2 * z.steps : z.width / 8);
   }
   rp_node *addressed = rp_addressed(g, node);
   union {

@@ -131,31 +131,14 @@ bool rp_operand_has_map(rp_graph *g, const rp_operand *o, rp_windows *windows) {
   return mapped && (windows || !d.windows.ragged);
 }
 
-// Where in the depth a panel starts. A run of channels has panels of its own, and each comes for
-// all of the `taps` before the next does.
-static rp_expr print_depth(rp_printer *p, const rp_operand *o, const rp_boxes *b) {
-  rp_graph *g = p->graph;
-  int64_t each = 128 / (int64_t)rp_dtype_size(o->type), taps = rp_max(b->taps, 1);
-  int64_t run = b->by_runs ? o->run : o->length, panels = rp_ceil_div(run, each);
-  rp_expr panel = rp_bind_var(p, o->length / run * panels, "panel");
-  if (taps == 1 && (run % each == 0 || run == o->length)) return rp_with(g, RP_OP_MUL, panel, each);
-  rp_expr first = rp_with(g, RP_OP_MUL, rp_with(g, RP_OP_DIV, panel, panels * taps), taps),
-          channel = rp_with(g, RP_OP_MOD, rp_with(g, RP_OP_DIV, panel, taps), panels);
-  return rp_add(g, rp_with(g, RP_OP_MUL, rp_add(g, first, rp_with(g, RP_OP_MOD, panel, taps)), run),
-                rp_with(g, RP_OP_MUL, channel, each));
-}
-
 void rp_print_bulk_loader(rp_printer *p, const rp_operand *o, const char *name, rp_boxes boxes) {
   rp_graph *g = p->graph;
   description d;
   describe(g, o, &d);
-  rp_node node = *o->node;
-  int64_t rows = o->rows.size;
-  if (boxes.taps && d.windows.taps) {
+  rp_operand padded = rp_operand_in_boxes(g, o, &boxes);
+  if (boxes.shifted) {
     boxes.rows += (d.windows.taps - 1) * d.windows.spacing;
     d.map.upper[0] += (int32_t)(d.windows.pitch - d.windows.width);
-    node.extents[o->rows.vars[o->rows.count - 1]] = d.windows.pitch;
-    rows = rows / d.windows.width * d.windows.pitch;
   }
   size_t map = p->step->maps.count;
   d.map.arg = rp_draft_use(p->step, d.value, RP_ACCESS_READ);
@@ -163,12 +146,14 @@ void rp_print_bulk_loader(rp_printer *p, const rp_operand *o, const char *name, 
   RP_PUSH(g->arena, p->step->maps, d.map);
   rp_line(p, "if (drives(block.warp)) prefetch_map(&m%zu);", map);
   rp_open(p, "auto %s = [&](int row, int panel, char *to, u64 *barrier)", name);
-  rp_expr batch = rp_bind_var(p, o->batch.size, "block.batch"), row = rp_bind_var(p, rows, "row");
-  rp_expr depth = print_depth(p, o, &boxes), with[RP_MAX_VARS] = {0};
+  rp_expr batch = rp_bind_var(p, o->batch.size, "block.batch");
+  rp_expr row = rp_bind_var(p, padded.rows.size, "row"), with[RP_MAX_VARS] = {0};
+  rp_expr panel = rp_bind_var(p, boxes.panels ? boxes.panels : rp_ceil_div(o->length, d.map.box[0]), "panel");
+  rp_expr depth = boxes.panels ? rp_panel_depth(g, o, &boxes, panel) : rp_with(g, RP_OP_MUL, panel, d.map.box[0]);
   rp_expr box[] = {depth, row, rp_with(g, RP_OP_MOD, batch, (int64_t)d.map.dims[2]),
                    rp_with(g, RP_OP_DIV, batch, (int64_t)d.map.dims[2])};
-  rp_group_split(g, &node, &o->rows, row, with);
-  rp_group_split(g, &node, &o->depth, depth, with);
+  rp_group_split(g, padded.node, &o->rows, row, with);
+  rp_group_split(g, o->node, &o->depth, depth, with);
   rp_text at = {.arena = g->arena};
   for (int i = 0; i < (d.map.pixels ? 6 : 4); i++)
     rp_text_add(&at, ", %s", rp_print(p, d.map.pixels ? rp_substitute(g, d.at[i], with) : box[i]));

@@ -28,16 +28,22 @@ typedef struct rp_windows {
 // Whether a tensor map can describe the operand. Without `windows`, ragged ones do not count.
 bool rp_operand_has_map(rp_graph *g, const rp_operand *o, rp_windows *windows);
 
-// How the copy engine cuts an operand up. Both operands of a product agree on the depth.
+// How an operand is cut into boxes. Both operands of a product agree on the depth.
 typedef struct rp_boxes {
   int rows;
-  bool by_runs; // Whether the depth is that of windows.
-  int taps;     // Not 0 if those are shifted.
+  int64_t panels;            // In the whole depth, where that is the depth of windows, or else 0.
+  int taps;                  // Not 0 if those are shifted,
+  const rp_windows *shifted; // and set if they are this operand's.
 } rp_boxes;
 
+// The operand with the rows that its boxes count, which if it is shifted include padding.
+rp_operand rp_operand_in_boxes(rp_graph *g, const rp_operand *o, const rp_boxes *b);
+// Where a panel starts in the depth of windows.
+rp_expr rp_panel_depth(rp_graph *g, const rp_operand *o, const rp_boxes *b, rp_expr panel);
+
 // Print the lambda `name` that a kernel template loads with: for fill_tile, which asks for `groups`
-// groups of a row, or for boxes.
-void rp_print_filler(rp_printer *p, const rp_operand *o, const char *name, int64_t groups);
+// groups of a row, or for the copy engine.
+void rp_print_filler(rp_printer *p, const rp_operand *o, const char *name, rp_boxes boxes, int64_t groups);
 void rp_print_bulk_loader(rp_printer *p, const rp_operand *o, const char *name, rp_boxes boxes);
 
 #endif

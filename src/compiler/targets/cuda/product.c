@@ -35,11 +35,12 @@ static rp_product describe(rp_emitter *e, const rp_node *node, const rp_operand 
   }
   rp_result_cost cost = rp_epilogue_cost(g, node, &sides[0].rows, &sides[1].rows);
   p.along = cost.along, p.result_bytes = cost.bytes, p.operations = cost.operations;
-  if (p.math == RP_MATH_WARPGROUP && p.weight[1] && !p.weight[0])
+  if (p.math != RP_MATH_CORES && p.weight[1] && !p.weight[0])
     rp_operand_has_map(g, sides, &p.windows);
   // Shifted windows give lines of channels, which costs little where those are few.
   p.along |= p.windows.taps && p.rows[1] <= 8;
   if (!p.along || p.windows.taps > MOST_TAPS) p.windows.taps = 0;
+  p.runs = sides->length / sides->run;
   p.run_bytes = sides->run * (int64_t)rp_dtype_size(sides->type);
   return p;
 }
@@ -67,15 +68,16 @@ static void define_operands(rp_cuda_source *s, const rp_product *p, const rp_til
 
 static void print_loaders(rp_printer *p, const rp_product *product, const rp_tiles *t,
                           const rp_operand *sides) {
+  int64_t steps = rp_tiles_steps(product, t);
   for (int axis = 0; axis < 2; axis++) {
+    int side = axis ^ t->swap;
     const char *name = axis ? "load_q" : "load_p";
+    rp_boxes boxes = {t->tile[axis], rp_tiles_by_runs(product, t) ? rp_ceil_div(steps, 4) : 0, t->shifted ? t->panels : 0,
+                      t->shifted && !side ? &product->windows : NULL};
     if (t->bulk)
-      rp_print_bulk_loader(p, &sides[axis ^ t->swap], name,
-                           (rp_boxes){t->tile[axis], t->shifted || product->windows.ragged,
-                                      t->shifted ? t->panels : 0});
+      rp_print_bulk_loader(p, &sides[side], name, boxes);
     else
-      rp_print_filler(p, &sides[axis ^ t->swap], name,
-                      2 * (product->steps > 4 ? rp_round_up(product->steps, 4) : product->steps));
+      rp_print_filler(p, &sides[side], name, boxes, 2 * (steps > 4 ? rp_round_up(steps, 4) : steps));
   }
 }
 

@@ -32,12 +32,15 @@ int rp_tiles_chunk_bytes(const rp_product *p, const rp_tiles *t, int axis) {
   return (int)rp_round_up(t->tile[axis] + (t->panels - 1) * p->windows.spacing, 8) * 128;
 }
 
+bool rp_tiles_by_runs(const rp_product *p, const rp_tiles *t) {
+  return t->shifted || (t->bulk && p->windows.ragged);
+}
 int64_t rp_tiles_steps(const rp_product *p, const rp_tiles *t) {
-  if (!t->bulk || !p->windows.ragged) return p->steps;
-  return p->steps * 32 / p->run_bytes * rp_ceil_div(p->run_bytes, 128) * 4;
+  if (!rp_tiles_by_runs(p, t)) return p->steps;
+  return p->runs * rp_ceil_div(p->run_bytes, 128) * 4;
 }
 int rp_tiles_panel_steps(const rp_product *p, const rp_tiles *t) {
-  return (int)rp_min(t->bulk && p->windows.ragged ? rp_ceil_div(p->run_bytes, 32) : p->steps, 4);
+  return (int)rp_min(rp_tiles_by_runs(p, t) ? rp_ceil_div(p->run_bytes, 32) : p->steps, 4);
 }
 int64_t rp_tiles_chunks(const rp_product *p, const rp_tiles *t) {
   return rp_ceil_div(rp_tiles_steps(p, t), 4 * t->panels);
@@ -192,7 +195,7 @@ static void offer_panels(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_t
 }
 
 static void offer_threads(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_tiles t) {
-  for (t.bulk = t.shifted; t.bulk <= rp_tiles_mapped(e->target, p, &t); t.bulk++) {
+  for (t.bulk = 0; t.bulk <= rp_tiles_mapped(e->target, p, &t); t.bulk++) {
     // Whole warpgroups divide evenly between a multiprocessor's four register files.
     int least = 32 * (math_warps(&t) + t.bulk);
     int fewest =

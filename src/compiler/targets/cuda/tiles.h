@@ -17,9 +17,9 @@ typedef struct rp_product {
   int operations;     // Of the epilogue, for each result.
   int result_bytes;   // That it reads and writes for each.
   bool may_defer;     // Whether the next step can add up partial sums.
-  // Of side m, where warpgroups multiply it by weights, and the bytes of each tap's channels.
+  // Of side m, where tensor cores multiply it by weights, with all the taps and the bytes of each one's channels.
   rp_windows windows;
-  int64_t run_bytes;
+  int64_t runs, run_bytes;
 } rp_product;
 
 typedef struct rp_tiles {
@@ -40,6 +40,8 @@ bool rp_tiles_mapped(const rp_target *target, const rp_product *p, const rp_tile
 int64_t rp_tiles_rows(const rp_product *p, const rp_tiles *t, int axis);
 int64_t rp_tiles_along(const rp_product *p, const rp_tiles *t, int axis);
 int rp_tiles_chunk_bytes(const rp_product *p, const rp_tiles *t, int axis);
+// Whether each tap's channels start a panel, and the depth that follows from it.
+bool rp_tiles_by_runs(const rp_product *p, const rp_tiles *t);
 int64_t rp_tiles_steps(const rp_product *p, const rp_tiles *t);
 int rp_tiles_panel_steps(const rp_product *p, const rp_tiles *t);
 int64_t rp_tiles_chunks(const rp_product *p, const rp_tiles *t);

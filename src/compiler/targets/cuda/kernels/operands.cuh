@@ -28,6 +28,14 @@ template <int TILE, int SHIFT> struct Side {
 #pragma unroll
     for (int i = 0; i < BOXES; i++) load(row, chunk * PANELS + i, to + i * TILE * 128, barrier);
   }
+
+  // Or else all threads do, as fill_tile says. No row of a shifted operand is past its end.
+  template <int SIZE, bool DOWN, class Load>
+  static DEVICE void fill(Load load, int row, int chunk, char *to) {
+#pragma unroll
+    for (int i = 0; i < BOXES; i++)
+      fill_tile<BOX_ROWS, 2 * PANEL_STEPS, SHIFT ? 0 : SIZE, DOWN>(to + i * TILE * 128, row, (chunk * PANELS + i) * 8, load);
+  }
 };
 typedef Side<TILE_P, SHIFT_P> SideP;
 typedef Side<TILE_Q, SHIFT_Q> SideQ;

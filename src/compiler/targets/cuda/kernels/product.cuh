@@ -41,7 +41,7 @@ static_assert(MATH != WARPGROUP || (WARPS_P % 4 == 0 && WARPS_K == 1), "whole wa
 static_assert(THREADS >= 32 * (MATH_WARPS + BULK), "a warp of its own drives the copy engine");
 static_assert(AHEAD > 0 && (SPLIT - 1) * CHUNKS < ALL_CHUNKS, "each block has work");
 static_assert(INBOX_AT >= STAGES * STAGE_BYTES, "the stages fit");
-static_assert(MATH == WARPGROUP || PANELS == 1 || PANEL_STEPS == 4, "steps follow each other");
+static_assert(MATH != CORES || PANELS == 1 || PANEL_STEPS == 4, "steps follow each other");
 static_assert(INBOX_AT >= WARPS_K * LINES * PITCH * 4 && INBOX_AT % 16 == 0, "the sums fit");
 
 struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P : SIZE_Q, LANES,
@@ -73,7 +73,6 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
   template <bool WEIGHTS, bool ACTIVATIONS, class P, class Q>
   DEVICE void request(int chunk, Place at, P load_p, Q load_q) const {
     constexpr bool p = CONSTANT_P ? WEIGHTS : ACTIVATIONS, q = CONSTANT_Q ? WEIGHTS : ACTIVATIONS;
-    constexpr int GROUPS = 2 * PANEL_STEPS;
     char *to_p = stage_p(at.stage), *to_q = stage_q(at.stage);
     chunk += part * CHUNKS;
     if constexpr (BULK) {
@@ -81,12 +80,8 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
       if (p) SideP::request(load_p, tile_p * TILE_P, chunk, to_p, at.filled());
       if (q) SideQ::request(load_q, tile_q * TILE_Q, chunk, to_q, at.filled());
     } else {
-#pragma unroll
-      for (int i = 0; i < PANELS; i++, to_p += TILE_P * 128, to_q += TILE_Q * 128) {
-        int group = (chunk * PANELS + i) * 8;
-        if (p) fill_tile<TILE_P, GROUPS, SIZE_P, DOWN_P>(to_p, tile_p * TILE_P, group, load_p);
-        if (q) fill_tile<TILE_Q, GROUPS, SIZE_Q, DOWN_Q>(to_q, tile_q * TILE_Q, group, load_q);
-      }
+      if (p) SideP::fill<SIZE_P, DOWN_P>(load_p, tile_p * TILE_P, chunk, to_p);
+      if (q) SideQ::fill<SIZE_Q, DOWN_Q>(load_q, tile_q * TILE_Q, chunk, to_q);
     }
   }
 
@@ -205,10 +200,11 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
     for (int turn = 0; turn < ceil_div(STEPS, WARPS_K); turn++) {
       int step = turn * WARPS_K + warp_part();
       if (STEPS % WARPS_K && step >= STEPS) break;
+      step = step / PANEL_STEPS * 4 + step % PANEL_STEPS;
       Words a[DOWN];
 #pragma unroll
       for (int i = 0; i < DOWN; i++)
-        a[i] = first_operand<TILE_P>(stage_p(stage), warp_row() + i * 16, step);
+        a[i] = first_operand<SideP::PANEL_ROWS>(stage_p(stage), warp_row() + i * 16, step);
       warp_products<KIND, TILE_Q, DOWN>(d, a, stage_q(stage), warp_column(), step);
     }
   }

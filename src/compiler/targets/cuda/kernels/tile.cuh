@@ -14,8 +14,10 @@ __device__ constexpr int smaller(int a, int b) { return a < b ? a : b; }
 // In a form that the compiler knows to be the same throughout the warp.
 DEVICE int warp_index() { return __shfl_sync(~0u, (int)(threadIdx.x / 32), 0); }
 
+// Each panel starts ROWS rows after the last.
 template <int ROWS> DEVICE char *tile_at(char *tile, u32 row, u32 group) {
-  return tile + (group / 8 * ROWS + row) * 128 + ((group ^ row) & 7) * 16;
+  u32 line = group / 8 * ROWS + row;
+  return tile + line * 128 + ((group ^ (ROWS % 8 ? line : row)) & 7) * 16;
 }
 
 // All threads fill a tile from the rows of an operand that has SIZE of them; rows past those repeat

@@ -148,8 +148,10 @@ void rp_print_bulk_loader(rp_printer *p, const rp_operand *o, const char *name, 
   rp_open(p, "auto %s = [&](int row, int panel, char *to, u64 *barrier)", name);
   rp_expr batch = rp_bind_var(p, o->batch.size, "block.batch");
   rp_expr row = rp_bind_var(p, padded.rows.size, "row"), with[RP_MAX_VARS] = {0};
-  rp_expr panel = rp_bind_var(p, boxes.panels ? boxes.panels : rp_ceil_div(o->length, d.map.box[0]), "panel");
-  rp_expr depth = boxes.panels ? rp_panel_depth(g, o, &boxes, panel) : rp_with(g, RP_OP_MUL, panel, d.map.box[0]);
+  rp_expr panel =
+      rp_bind_var(p, boxes.panels ? boxes.panels : rp_ceil_div(o->length, d.map.box[0]), "panel");
+  rp_expr depth = boxes.panels ? rp_panel_depth(g, o, &boxes, panel)
+                               : rp_with(g, RP_OP_MUL, panel, d.map.box[0]);
   rp_expr box[] = {depth, row, rp_with(g, RP_OP_MOD, batch, (int64_t)d.map.dims[2]),
                    rp_with(g, RP_OP_DIV, batch, (int64_t)d.map.dims[2])};
   rp_group_split(g, padded.node, &o->rows, row, with);

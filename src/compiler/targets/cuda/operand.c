@@ -25,7 +25,8 @@ rp_expr rp_panel_depth(rp_graph *g, const rp_operand *o, const rp_boxes *b, rp_e
   int64_t taps = rp_max(b->taps, 1), panels = panels_a_run(o);
   rp_expr first = rp_with(g, RP_OP_MUL, rp_with(g, RP_OP_DIV, panel, panels * taps), taps),
           within = rp_with(g, RP_OP_MOD, rp_with(g, RP_OP_DIV, panel, taps), panels);
-  return rp_add(g, rp_with(g, RP_OP_MUL, rp_add(g, first, rp_with(g, RP_OP_MOD, panel, taps)), o->run),
+  return rp_add(g,
+                rp_with(g, RP_OP_MUL, rp_add(g, first, rp_with(g, RP_OP_MOD, panel, taps)), o->run),
                 rp_with(g, RP_OP_MUL, within, 8 * rp_group_elements(o)));
 }
 
@@ -33,24 +34,29 @@ rp_expr rp_panel_depth(rp_graph *g, const rp_operand *o, const rp_boxes *b, rp_e
 static rp_expr print_group(rp_printer *p, const rp_operand *o, const rp_boxes *b, rp_expr group) {
   rp_graph *g = p->graph;
   int64_t each = rp_group_elements(o), run = o->run / each, end = o->length / each;
-  rp_expr first = rp_with(g, RP_OP_DIV, rp_panel_depth(g, o, b, rp_with(g, RP_OP_DIV, group, 8)), each);
+  rp_expr first =
+      rp_with(g, RP_OP_DIV, rp_panel_depth(g, o, b, rp_with(g, RP_OP_DIV, group, 8)), each);
   rp_expr within = rp_with(g, RP_OP_MOD, group, 8), own = rp_add(g, first, within);
   bool filled = run % 8 == 0 || (run < 8 && run % 2 == 0);
   if (!filled)
-    own = rp_select(g, rp_with(g, RP_OP_LT, rp_add(g, rp_with(g, RP_OP_MOD, first, run), within), run),
+    own = rp_select(g,
+                    rp_with(g, RP_OP_LT, rp_add(g, rp_with(g, RP_OP_MOD, first, run), within), run),
                     own, rp_int(g, end));
   return rp_bind_var(p, end + !filled, rp_print(p, own));
 }
 
-void rp_print_filler(rp_printer *p, const rp_operand *o, const char *name, rp_boxes boxes, int64_t groups) {
+void rp_print_filler(rp_printer *p, const rp_operand *o, const char *name, rp_boxes boxes,
+                     int64_t groups) {
   rp_graph *g = p->graph;
   rp_operand padded = rp_operand_in_boxes(g, o, &boxes);
   int64_t rows = padded.rows.size;
-  if (boxes.shifted) rows = rp_round_up(rows, boxes.rows) + (boxes.taps - 1) * boxes.shifted->spacing;
+  if (boxes.shifted)
+    rows = rp_round_up(rows, boxes.rows) + (boxes.taps - 1) * boxes.shifted->spacing;
   rp_open(p, "auto %s = [&](int row, int group, char *to)", name);
   rp_expr batch = rp_bind_var(p, o->batch.size, "block.batch");
   rp_expr row = rp_bind_var(p, rows, "row"), group = rp_bind_var(p, groups, "group"), elements[8];
-  rp_operand_group(g, &padded, batch, row, boxes.panels ? print_group(p, o, &boxes, group) : group, elements);
+  rp_operand_group(g, &padded, batch, row, boxes.panels ? print_group(p, o, &boxes, group) : group,
+                   elements);
   if (rp_group_is_copy(g, o, elements)) {
     const char *offset =
         rp_print(p, rp_with(g, RP_OP_MUL, elements[0]->args[0], 16 / rp_group_elements(o)));

@@ -43,7 +43,8 @@ rp_expr rp_panel_depth(rp_graph *g, const rp_operand *o, const rp_boxes *b, rp_e
 
 // Print the lambda `name` that a kernel template loads with: for fill_tile, which asks for `groups`
 // groups of a row, or for the copy engine.
-void rp_print_filler(rp_printer *p, const rp_operand *o, const char *name, rp_boxes boxes, int64_t groups);
+void rp_print_filler(rp_printer *p, const rp_operand *o, const char *name, rp_boxes boxes,
+                     int64_t groups);
 void rp_print_bulk_loader(rp_printer *p, const rp_operand *o, const char *name, rp_boxes boxes);
 
 #endif

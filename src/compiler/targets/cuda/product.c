@@ -72,12 +72,13 @@ static void print_loaders(rp_printer *p, const rp_product *product, const rp_til
   for (int axis = 0; axis < 2; axis++) {
     int side = axis ^ t->swap;
     const char *name = axis ? "load_q" : "load_p";
-    rp_boxes boxes = {t->tile[axis], rp_tiles_by_runs(product, t) ? rp_ceil_div(steps, 4) : 0, t->shifted ? t->panels : 0,
-                      t->shifted && !side ? &product->windows : NULL};
+    rp_boxes boxes = {t->tile[axis], rp_tiles_by_runs(product, t) ? rp_ceil_div(steps, 4) : 0,
+                      t->shifted ? t->panels : 0, t->shifted && !side ? &product->windows : NULL};
     if (t->bulk)
       rp_print_bulk_loader(p, &sides[side], name, boxes);
     else
-      rp_print_filler(p, &sides[side], name, boxes, 2 * (steps > 4 ? rp_round_up(steps, 4) : steps));
+      rp_print_filler(p, &sides[side], name, boxes,
+                      2 * (steps > 4 ? rp_round_up(steps, 4) : steps));
   }
 }
 

@@ -17,7 +17,8 @@ typedef struct rp_product {
   int operations;     // Of the epilogue, for each result.
   int result_bytes;   // That it reads and writes for each.
   bool may_defer;     // Whether the next step can add up partial sums.
-  // Of side m, where tensor cores multiply it by weights, with all the taps and the bytes of each one's channels.
+  // Of side m, where tensor cores multiply it by weights, with all the taps and the bytes of each
+  // one's channels.
   rp_windows windows;
   int64_t runs, run_bytes;
 } rp_product;

@@ -34,7 +34,8 @@ template <int TILE, int SHIFT> struct Side {
   static DEVICE void fill(Load load, int row, int chunk, char *to) {
 #pragma unroll
     for (int i = 0; i < BOXES; i++)
-      fill_tile<BOX_ROWS, 2 * PANEL_STEPS, SHIFT ? 0 : SIZE, DOWN>(to + i * TILE * 128, row, (chunk * PANELS + i) * 8, load);
+      fill_tile<BOX_ROWS, 2 * PANEL_STEPS, SHIFT ? 0 : SIZE, DOWN>(to + i * TILE * 128, row,
+                                                                   (chunk * PANELS + i) * 8, load);
   }
 };
 typedef Side<TILE_P, SHIFT_P> SideP;

@@ -8,7 +8,6 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-import reprise as package
 from conftest import ROOT
 from onnx import helper
 from small_models import X, chain, layer, layer_of, model_of, saved, tensor
@@ -130,6 +129,4 @@ def test_no_result_replaces_a_file_that_is_read(reprise, tmp_path):
         "run model.onnx --inputs . --report input_0.npy",
     ):
         assert "would overwrite" in reprise(*line.split(), status=2, cwd=tmp_path).stderr
-    with pytest.raises(package.Error, match="would overwrite"):
-        package.build(path, tmp_path / "link", backend="cpu")
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before

@@ -70,7 +70,21 @@ def test_random_graphs(pytestconfig, tmp_path, backend, kind):
 @pytest.mark.cpu_only
 @pytest.mark.parametrize(
     "family",
-    ["conv", "pool", "resize", "upsample", "attention", "rotary", "depthtospace", "softmax"],
+    [
+        "conv",
+        "pool",
+        "resize",
+        "upsample",
+        "attention",
+        "rotary",
+        "depthtospace",
+        "softmax",
+        "lstm",
+        "gru",
+        "gridsample",
+        "affine_grid",
+        "dft",
+    ],
 )
 def test_node_cases(tmp_path, backend, family):
     served = 0

@@ -61,3 +61,10 @@ def test_data_past_a_gibibyte_is_kept_in_a_scratch_file(tmp_path, reprise):
     model = rp.Model(path)
     os.truncate(path.with_name("weights"), 0)
     assert_array_equal(rp.Context(model, backend="cpu")(ones(1))["y"][0], np.arange(WIDTH))
+
+
+def test_a_build_does_not_replace_the_models_own_data(tmp_path):
+    path = export(tmp_path / "model", 1, external=True)
+    with pytest.raises(rp.Error, match="would overwrite"):
+        rp.build(path, path.with_name("weights"), backend="cpu")
+    assert_array_equal(rp.load(path, backend="cpu")(ones(1))["y"][0], np.arange(WIDTH))

@@ -196,17 +196,6 @@ def test_a_convolution_reads_a_wide_input_from_a_copy_that_is_channels_last(gpu,
     assert "overflowed" in gpu("run", model, status=1).stderr
 
 
-@pytest.mark.parametrize(("stride", "padding"), [(2, 3), (1, 0)])
-def test_a_large_image_is_narrowed_and_padded_once(gpu, tmp_path, stride, padding):
-    side = 172 * stride + 7 - 2 * padding
-    inputs = {"x": noise(1, 3, side, side)}
-    nodes = [node("Conv", ["x", "w"], ["y"], pads=[padding] * 4, strides=[stride] * 2)]
-    model = write(tmp_path, nodes, inputs, {"w": noise(8, 3, 7, 7)})
-    output, kernels = run(gpu, model)
-    assert [kernel.split()[0] for kernel in kernels] == ["map", "product"]
-    assert relative_error([output], expected(model, inputs)) < 3e-3
-
-
 def test_attention_and_the_update_of_its_cache_are_one_step(gpu, tmp_path):
     nodes, inputs, _ = few_queries()
     updates = [node("Where", ["here", f"new_{x}", f"past_{x}"], [x]) for x in "kv"]

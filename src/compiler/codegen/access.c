@@ -95,10 +95,7 @@ int rp_print_loads(rp_printer *p, rp_exprs roots, rp_loads which, int words) {
     rp_line(p, "Words %s = %s_%d(%s, %s, %s);", name, which == RP_LOADS_EARLY ? "early" : "load",
             bytes, base, offset, gate);
     for (int i = 0; i < count; i++) {
-      bool begins = bytes == 2 * count && i % 2 == 0 && i + 1 < count;
-      rp_bind(p, run[i],
-              (rp_printed){.packed = unpack(p, value->type, name, i),
-                           .word = begins ? TEXT("%s.%c", name, "xyzw"[i / 2]) : NULL});
+      rp_bind(p, run[i], (rp_printed){.packed = unpack(p, value->type, name, i)});
       rp_table_put(&set, &run[i]->id, sizeof(uint32_t), NULL);
     }
     filled += (bytes + 3) / 4;
@@ -113,24 +110,10 @@ bool rp_is_run(rp_graph *g, const rp_expr *fetches, int count) {
   return true;
 }
 
-// The loaded word that has just these two 16-bit elements, or NULL.
-static const char *word_of_pair(const rp_printer *p, rp_dtype type, const rp_expr *pair) {
-  const rp_printed *low = rp_known(p, pair[0]);
-  return low && low->word && pair[0]->value->type == type &&
-                 pair[1] == neighbour(p->graph, pair[0], 1)
-             ? low->word
-             : NULL;
-}
-
 // The word that holds the first of the elements, and as many more as there are and fit.
 static void add_word(rp_printer *p, rp_text *text, rp_dtype type, const rp_expr *elements,
                      int count) {
   int bits = rp_dtype_bits(type);
-  const char *whole = count > 1 ? word_of_pair(p, type, elements) : NULL;
-  if (whole) {
-    rp_text_add(text, "%s", whole);
-    return;
-  }
   const char *x = rp_print(p, elements[0]);
   if (type == RP_F32) {
     rp_text_add(text, "bits(%s)", x);

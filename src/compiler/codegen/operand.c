@@ -127,46 +127,28 @@ bool rp_operand_runs_down(rp_graph *g, const rp_operand *o) {
            stride == 1);
 }
 
-// The axis that one loop of the depth walks whole, in groups that could be copied. Or -1.
-static int channel_axis(const rp_operand *o) {
-  enum { FEWEST_CHANNELS = 16 };
-  for (int axis = 0; axis < o->expr->arg_count; axis++) {
-    rp_expr index = o->expr->args[axis];
-    int64_t count = o->expr->value->shape.dims[axis].value;
-    if (index->op == RP_OP_VAR && index->i >= o->node->outer && index->hi + 1 == count &&
-        count >= FEWEST_CHANNELS && count % rp_group_elements(o) == 0)
-      return axis;
-  }
-  return -1;
-}
-
 rp_value *rp_operand_relay(rp_graph *g, rp_node *node, const rp_operand *o) {
-  enum { READS_TO_TURN = 1 << 17, READS_TO_PAD = 1 << 22 };
-  rp_value *value = o->expr->op == RP_OP_LOAD ? o->expr->value : NULL;
+  enum { FEWEST_READS = 1 << 17, FEWEST_CHANNELS = 16 };
+  const rp_value *value = o->expr->op == RP_OP_LOAD ? o->expr->value : NULL;
   int64_t reads = o->rows.size * o->depth.size;
-  if (!value || value->constant || o->expr->traits & RP_HAS_CHECK || o->batch.count ||
+  if (!value || value->constant || o->batch.count || reads < FEWEST_READS ||
       reads < 2 * rp_shape_elements(&value->shape) || rp_operand_is_copy(g, o))
     return NULL;
-  int channels = channel_axis(o), rank = value->shape.rank;
-  bool ready = value->type == o->type && (channels < 0 || value->minor == channels);
-  if (ready || reads < (channels < 0 ? READS_TO_PAD : READS_TO_TURN)) return NULL;
-  rp_shape shape = value->shape;
-  rp_expr from[RP_MAX_RANK], to[RP_MAX_RANK];
-  for (int d = 0; d < rank; d++) {
-    rp_expr index = o->expr->args[d];
-    if (index->traits) return NULL;
-    int64_t first = channels < 0 ? index->lo : 0;
-    if (channels < 0)
-      shape.dims[d] = rp_fixed(rp_round_up(index->hi - first + 1, d == rank - 1 ? 8 : 1));
-    from[d] = rp_with(g, RP_OP_ADD, rp_var(g, d, shape.dims[d].value), first);
-    to[d] = rp_with(g, RP_OP_SUB, index, first);
+  for (int axis = 0; axis < value->shape.rank; axis++) {
+    rp_expr index = o->expr->args[axis], at[RP_MAX_RANK];
+    if (index->op != RP_OP_VAR || index->i < node->outer || index->hi + 1 < FEWEST_CHANNELS ||
+        index->hi + 1 != value->shape.dims[axis].value || (index->hi + 1) % rp_group_elements(o) ||
+        (value->minor == axis && value->type == o->type))
+      continue;
+    rp_vars(g, &value->shape, 0, at);
+    rp_value *copy =
+        rp_map_beside(g, node, o->type, &value->shape,
+                      narrowed(g, o, rp_load(g, o->expr->value, at), rp_bool(g, true)));
+    copy->minor = axis;
+    rp_node_rewrite(g, node, rp_replace, (rp_expr[]){o->expr, rp_load(g, copy, o->expr->args)});
+    return copy;
   }
-  if (rp_shape_elements(&shape) > reads) return NULL;
-  rp_value *copy = rp_map_beside(g, node, o->type, &shape,
-                                 narrowed(g, o, rp_load(g, value, from), rp_bool(g, true)));
-  if (channels >= 0) copy->minor = channels;
-  rp_node_rewrite(g, node, rp_replace, (rp_expr[]){o->expr, rp_load(g, copy, to)});
-  return copy;
+  return NULL;
 }
 
 // Weights for a depthwise convolution: in the order of the activations, and wide, since they are

@@ -48,8 +48,8 @@ bool rp_operand_is_copy(rp_graph *g, const rp_operand *o);
 bool rp_operand_runs_down(rp_graph *g, const rp_operand *o);
 
 // A convolution reads each pixel many times. If its input cannot be copied as it lies, as a model's
-// own cannot, this makes the node read a copy in the operand's type: channels last or, with few
-// channels, with its padding in place. It gives that value, whose node must run first, or NULL.
+// own cannot, this makes the node read one that is channels last and of the operand's type. It
+// gives that value, whose node must run first, or NULL if that would not pay.
 rp_value *rp_operand_relay(rp_graph *g, rp_node *node, const rp_operand *o);
 
 // A contraction that is too thin for tiles is a plain sum. This lays its weights out for that.

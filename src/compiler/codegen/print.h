@@ -32,7 +32,6 @@ typedef struct rp_printer {
 // How a part is at hand: by name or, for a fetch, as text that takes it out of loaded words.
 typedef struct rp_printed {
   const char *name, *packed;
-  const char *word; // Of a 16-bit fetch that was loaded with the one after it.
   struct rp_printed *earlier;
   uint32_t id;
 } rp_printed;

@@ -44,7 +44,7 @@ static double estimate(const rp_target *target, const rp_product *p, const rp_ti
                      rp_tiles_copy_cycles(p, t));
   double math = 1.04 * steps * t->tile[0] / 64 * fmax(t->tile[1] / 2.0, 16 + t->tile[1] / 4.0) + 50;
   double trip = each * chunks > t->stages ? 1400.0 / (t->stages - 1) : 0;
-  double work = chunks * fmax(fmax(math, 0.75 * load) + 20 / 100.0 * fmin(math, load), trip);
+  double work = chunks * fmax(fmax(math, 0.75 * load) + 0.2 * fmin(math, load), trip);
   // Slices of 32 columns write half lines.
   double traffic = results * p->result_bytes / fmin(62, 3000 / blocks) * (t->tile[1] % 64 ? 2 : 1);
   double operations = results * (p->operations + 7);

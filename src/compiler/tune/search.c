@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "compiler/onnx/lower.h"
 #include "compiler/tune/trial.h"
 #include "program/file.h"
 
@@ -186,6 +187,7 @@ static void release_pool(void *pool) { pthreadpool_destroy(pool); }
 static void tune(void *context) {
   search *s = context;
   rp_arena *arena = s->tuner.by_signature.arena = &s->tuner.arena;
+  rp_model_protect(arena, s->tuner.model, s->path);
   for (size_t i = 0; i < TRIALS; i++) {
     rp_throw_if(arena, rp_scratch_open(&s->files[i]));
     rp_arena_defer(arena, release_file, &s->files[i]);

@@ -44,9 +44,6 @@ int rp_operation_cost(rp_expr e);
 // The fetches of weights, if each walks one aligned row for each point of the only outer
 // loop.
 rp_exprs rp_loops_matrix(rp_graph *g, const rp_loops *l);
-// Splits the inner loops that the largest load divides. A norm over groups of channels has one loop
-// through all of a group's planes, which may lie channels last.
-void rp_split_inner_loops(rp_graph *g, rp_node *node);
 // How many blocks, in clusters of this size, can each count on a multiprocessor of its own.
 int64_t rp_cluster_wave(const rp_target *target, int cluster);
 // Orders the node's loops and chooses how to run them.

@@ -1,5 +1,6 @@
 #include "compiler/codegen/nodes.h"
 
+#include "compiler/codegen/order.h"
 #include "compiler/targets/partial.h"
 #include "compiler/targets/pieces.h"
 

@@ -3,14 +3,11 @@
 #include <math.h>
 #include <xxhash.h>
 
-#include "compiler/codegen/loops.h"
+#include "compiler/codegen/order.h"
 
 enum { LANES, REPEATS, WIDTH, TEAM, SPREAD, STAGED, THREADS, KNOB_COUNT };
 static const rp_knobs knobs = {
     KNOB_COUNT, THREADS, {"lanes", "repeats", "width", "team", "spread", "staged", "threads"}};
-
-// How an access moves with a loop.
-typedef enum { STILL, BY_ONE, FAR, BY_RUN } motion; // The last is by rp_loops' `run`.
 
 typedef struct {
   int16_t size, matrix; // Whether it is one of rp_loops_matrix.
@@ -23,38 +20,22 @@ typedef struct {
 
 typedef RP_LIST(access) accesses;
 
-static int var_from_end(const rp_group *group, int place) {
-  return group->count > place ? group->vars[group->count - 1 - place] : -1;
-}
-
-static motion motion_along(rp_expr offset, int var) {
-  if (var < 0 || !(offset->vars >> var & 1)) return STILL;
-  rp_affine sum;
-  rp_affine_of(offset, &sum);
-  for (int i = 0; i < sum.count; i++) {
-    rp_expr atom = sum.terms[i].atom;
-    if (atom->op == RP_OP_MOD) atom = atom->args[0];
-    if (atom->op == RP_OP_VAR && atom->i == var && sum.terms[i].scale == 1) return BY_ONE;
-  }
-  return FAR;
-}
-
 static access describe(const rp_loops *l, const rp_value *value, rp_expr offset) {
-  int repeated = var_from_end(&l->outer, 1);
+  int repeated = rp_var_from_end(&l->outer, 1);
   access a = {.size = (int16_t)rp_dtype_size(value->type),
               .weight = value->constant,
-              .lanes = motion_along(offset, var_from_end(&l->outer, 0)),
-              .repeats = motion_along(offset, repeated),
-              .width = motion_along(offset, var_from_end(&l->inner, 0)),
+              .lanes = rp_motion_along(offset, rp_var_from_end(&l->outer, 0)),
+              .repeats = rp_motion_along(offset, repeated),
+              .width = rp_motion_along(offset, rp_var_from_end(&l->inner, 0)),
               .inner = (offset->vars & rp_inner_vars(l->node)) != 0,
               .elements =
                   rp_min(rp_node_points(l->node, offset->vars & ~rp_group_vars(&l->room.apart)),
                          rp_shape_elements(&value->shape))};
   int64_t step, stride;
-  if (l->run > 1 && a.width == BY_ONE && rp_stride_of(offset, var_from_end(&l->outer, 0), &step) &&
-      step == l->run)
-    a.lanes = BY_RUN;
-  if (a.repeats == STILL || !rp_stride_of(offset, repeated, &step)) return a;
+  if (l->run > 1 && a.width == RP_BY_ONE &&
+      rp_stride_of(offset, rp_var_from_end(&l->outer, 0), &step) && step == l->run)
+    a.lanes = RP_BY_RUN;
+  if (a.repeats == RP_STILL || !rp_stride_of(offset, repeated, &step)) return a;
   for (int i = 0; i < l->inner.count; i++) {
     int64_t extent = l->node->extents[l->inner.vars[i]];
     if (rp_stride_of(offset, l->inner.vars[i], &stride) && stride > 0 && step % stride == 0 &&
@@ -89,17 +70,17 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
                    (a->inner ? turns * l->width : 1);
     if (a->window)
       count *= ((l->repeats - 1.0) * a->window_step + a->window) / (l->repeats * a->window);
-    int run = a->size * (a->lanes == BY_ONE                        ? l->lanes
-                         : a->width == BY_ONE                      ? l->width
-                         : a->repeats == BY_ONE && !l->inner.count ? l->repeats & -l->repeats
-                                                                   : 1);
+    int run = a->size * (a->lanes == RP_BY_ONE                        ? l->lanes
+                         : a->width == RP_BY_ONE                      ? l->width
+                         : a->repeats == RP_BY_ONE && !l->inner.count ? l->repeats & -l->repeats
+                                                                      : 1);
     double issued = count * a->size / fmin(run, 16);
-    motion across = (motion)(by_outer ? a->lanes : a->width);
-    double lines = across == FAR      ? 32
-                   : across == STILL  ? 1
-                   : across == BY_RUN ? fmax(fmin(a->size * l->run * l->lanes / 4.0, 32),
-                                             32 / fmin(together, 32) * l->width / l->run)
-                                      : fmax(run / 4.0, 32 / fmin(together, 32));
+    rp_motion across = (rp_motion)(by_outer ? a->lanes : a->width);
+    double lines = across == RP_FAR      ? 32
+                   : across == RP_STILL  ? 1
+                   : across == RP_BY_RUN ? fmax(fmin(a->size * l->run * l->lanes / 4.0, 32),
+                                                32 / fmin(together, 32) * l->width / l->run)
+                                         : fmax(run / 4.0, 32 / fmin(together, 32));
     instructions += (checked ? 6 : 3) * issued + (a->size == 2 ? count : 0);
     wavefronts += issued * lines * (a->weight ? 0.5 : 1);
     if (a->matrix && l->staged) {
@@ -110,8 +91,8 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
     // Memory delivers a large matrix at its full rate only in runs of 256 bytes.
     bool choppy = a->matrix && a->elements > 1 << 22 && run * l->team < 256;
     // Blocks that share a sector of 32 bytes each move all of it.
-    double piece = together * (across == BY_RUN ? a->size * l->run * l->lanes : run);
-    double waste = l->columns && l->team > 1 && (across == BY_ONE || across == BY_RUN)
+    double piece = together * (across == RP_BY_RUN ? a->size * l->run * l->lanes : run);
+    double waste = l->columns && l->team > 1 && (across == RP_BY_ONE || across == RP_BY_RUN)
                        ? fmax(32 / piece, 1)
                        : 1;
     if (l->waves > 1 && a->inner && rp_loops_unrolled(l) < turns)
@@ -163,7 +144,7 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
 }
 
 static bool divides_var(const rp_loops *l, const rp_group *group, int place, int count) {
-  int var = var_from_end(group, place);
+  int var = rp_var_from_end(group, place);
   return count == 1 || (var >= 0 && l->node->extents[var] % count == 0);
 }
 
@@ -248,7 +229,7 @@ static void offer_teams(rp_emitter *e, rp_menu *menu, rp_loops l, accesses all) 
 
 static void offer(rp_emitter *e, rp_menu *menu, rp_loops l, accesses all) {
   bool folds = l.node->folds.count, transposes = false;
-  RP_EACH (a, all) transposes |= a->lanes == FAR && a->repeats == BY_ONE;
+  RP_EACH (a, all) transposes |= a->lanes == RP_FAR && a->repeats == RP_BY_ONE;
   for (l.lanes = 1; l.lanes <= 16; l.lanes += folds && !l.columns && l.lanes < 8 ? 1 : l.lanes)
     for (l.repeats = 1; l.repeats <= (folds || transposes ? 8 : 1); l.repeats++)
       for (l.width = 1; l.width <= (l.columns && l.run == 1 ? 1 : 8); l.width *= 2)
@@ -256,109 +237,6 @@ static void offer(rp_emitter *e, rp_menu *menu, rp_loops l, accesses all) {
                                     : l.outer.size % l.lanes == 0) &&
             divides_var(&l, &l.outer, 1, l.repeats) && divides_var(&l, &l.inner, 0, l.width))
           offer_teams(e, menu, l, all);
-}
-
-// The offset of the largest thing that the folds read; of an activation, where that is as large.
-static rp_expr leading_offset(rp_graph *g, const rp_node *node) {
-  rp_exprs loads = rp_node_loads(g, node);
-  rp_expr lead = rp_int(g, 0);
-  int64_t most = 0;
-  RP_EACH (load, loads) {
-    rp_expr offset = (*load)->args[0];
-    int64_t size = rp_node_points(node, offset->vars) - (*load)->value->constant;
-    if (offset->vars & rp_inner_vars(node) && size > most) most = size, lead = offset;
-  }
-  return lead;
-}
-
-void rp_split_inner_loops(rp_graph *g, rp_node *node) {
-  for (int high = node->outer + node->inner; high < RP_MAX_VARS; high++) {
-    rp_expr lead = leading_offset(g, rp_addressed(g, node)), with[RP_MAX_VARS] = {0};
-    int64_t period;
-    int low = rp_divided_var(rp_parts(g, &lead, 1), node->extents, rp_inner_vars(node), &period);
-    if (low < 0) return;
-    node->inner++;
-    node->extents[high] = node->extents[low] / period, node->extents[low] = period;
-    with[low] = rp_add(g, rp_with(g, RP_OP_MUL, rp_var(g, high, node->extents[high]), period),
-                       rp_var(g, low, period));
-    rp_node_substitute(g, node, with);
-  }
-}
-
-int rp_operation_cost(rp_expr e) {
-  if (!(e->traits & (RP_HAS_LOAD | RP_HAS_FOLD)) || e->value || e->op == RP_OP_FOLD) return 0;
-  return e->op == RP_OP_DIV || e->op == RP_OP_POW || (e->op >= RP_OP_SQRT && e->op < RP_OP_ADD) ? 6
-                                                                                                : 1;
-}
-
-static void count_operations(rp_graph *g, rp_loops *l) {
-  const rp_node *node = l->node;
-  rp_exprs parts = rp_node_parts(g, node);
-  int lane = var_from_end(&l->outer, 0);
-  int64_t count = 0, common = 0;
-  RP_EACH (part, parts) {
-    if (node->folds.count && !((*part)->vars & rp_inner_vars(node))) continue;
-    count += rp_operation_cost(*part);
-    if (node->folds.count && lane >= 0 && !((*part)->vars >> lane & 1))
-      common += rp_operation_cost(*part);
-  }
-  l->operations = (int)rp_min(rp_max(count, 1), 1 << 16);
-  l->common = (int)rp_min(common, l->operations - 1);
-}
-
-static bool walks_a_row(const rp_loops *l, rp_expr fetch, int64_t pitch) {
-  rp_expr offset = fetch->args[0];
-  rp_affine sum;
-  rp_affine_of(offset, &sum);
-  int64_t stride, size = (int64_t)rp_dtype_size(fetch->value->type);
-  return rp_is_int(fetch->args[1], true) && rp_stride_of(offset, l->outer.vars[0], &stride) &&
-         stride == pitch && offset->lo == sum.constant &&
-         offset->hi < sum.constant + l->outer.size * pitch && sum.constant % pitch == 0 &&
-         pitch * size % 16 == 0;
-}
-
-rp_exprs rp_loops_matrix(rp_graph *g, const rp_loops *l) {
-  rp_exprs loads = rp_node_loads(g, l->node), found = {0};
-  RP_EACH (load, loads) {
-    rp_expr e = *load;
-    if (e->traits != RP_HAS_LOAD || !(e->vars & rp_inner_vars(l->node)) ||
-        !(e->vars & rp_outer_vars(l->node)))
-      continue;
-    if (l->outer.count != 1 || !walks_a_row(l, e, l->inner.size) ||
-        (found.count && found.items[0]->value->type != e->value->type))
-      return (rp_exprs){0};
-    RP_PUSH(g->arena, found, e);
-  }
-  return found;
-}
-
-// A map that transposes gives each thread a tile, and so reads as well as writes whole runs. The
-// loop along which its largest load is contiguous becomes the one that threads repeat.
-static void order_for_tiles(rp_graph *g, rp_loops *l) {
-  rp_exprs loads = rp_node_loads(g, l->node);
-  int *vars = l->outer.vars, last = l->outer.count - 1, found = -1;
-  int64_t most = 0;
-  RP_EACH (load, loads) {
-    rp_expr offset = (*load)->args[0];
-    int64_t points = rp_node_points(l->node, offset->vars);
-    for (int i = 0; i < last && motion_along(offset, vars[last]) == FAR; i++)
-      if (motion_along(offset, vars[i]) == BY_ONE && points > most) most = points, found = i;
-  }
-  for (int i = found; found >= 0 && i < last - 1; i++) {
-    int var = vars[i];
-    vars[i] = vars[i + 1], vars[i + 1] = var;
-  }
-}
-
-// See rp_loops.
-static int run_of(const rp_loops *l, rp_expr lead) {
-  int outer = var_from_end(&l->outer, 0), inner = var_from_end(&l->inner, 0);
-  int64_t stride;
-  return l->inner.count > 1 && outer >= 0 && motion_along(lead, inner) == BY_ONE &&
-                 rp_stride_of(lead, outer, &stride) && stride == l->node->extents[inner] &&
-                 stride <= 16 && l->inner.size >= 64 * stride
-             ? (int)stride
-             : 1;
 }
 
 static const char *family_of(const rp_loops *l) {
@@ -369,21 +247,8 @@ static const char *family_of(const rp_loops *l) {
 static rp_menu *menu_of(rp_emitter *e, const rp_node *source, rp_room room, rp_loops *loops,
                         accesses *found) {
   rp_graph *g = e->graph;
-  const rp_node *node = rp_addressed(g, source);
-  rp_expr lead = leading_offset(g, node),
-          order = rp_value_offset(g, node->stores.items->value, node->stores.items->index);
-  rp_loops l = {node, room, .spread = 1, .inner = rp_group_of(node, rp_inner_vars(node), lead)};
-  uint64_t outer = rp_outer_vars(node) & ~rp_group_vars(&room.apart);
-  l.outer = rp_group_of(node, outer, lead);
-  l.run = run_of(&l, lead);
-  if (l.run > 1 || motion_along(lead, var_from_end(&l.outer, 0)) == BY_ONE)
-    l.columns = true;
-  else
-    l.outer = rp_group_of(node, outer, order);
-  if (!node->folds.count) order_for_tiles(g, &l);
-
-  count_operations(g, &l);
-  rp_loops_study_folds(g, &l);
+  rp_loops l = rp_order_loops(g, source, room);
+  const rp_node *node = l.node;
   accesses all = {0};
   rp_exprs loads = rp_node_loads(g, node);
   rp_exprs matrix = rp_loops_matrix(g, &l);

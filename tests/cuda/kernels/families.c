@@ -127,25 +127,31 @@ static rp_value *product_into_norm(rp_graph *g, rp_dtype type) {
 static rp_value *convolve(rp_graph *g, rp_value *x, int64_t filters, int64_t groups, int64_t size,
                           int64_t stride, rp_dtype type) {
   const rp_dim *in = x->shape.dims;
-  int64_t dilation = ONE_OF(1, 1, 2), pad = random_below(size + 1);
-  int64_t reach = 2 * pad - (size - 1) * dilation - 1, channels = groups ? in[1].value / groups : 1;
+  int64_t channels = groups ? in[1].value / groups : 1,
+          sizes[] = {random_below(4) ? size : 1, size};
   if (!groups) filters = groups = in[1].value;
-  const rp_shape *shape = SHAPE(in[0].value, filters, (in[2].value + reach) / stride + 1,
-                                (in[3].value + reach) / stride + 1);
-  rp_value *w = random_weight(g, RP_F32, SHAPE(filters, channels, size, size));
+  int64_t dims[] = {in[0].value, filters, 0, 0};
   rp_expr v[7], at[4];
+  rp_vars(g, SHAPE(channels, sizes[0], sizes[1]), 4, v + 4);
+  for (int d = 2; d < 4; d++) {
+    // Each end has a padding of its own, and a negative one crops.
+    int64_t taps = sizes[d - 2], dilation = taps < 5 ? ONE_OF(1, 1, 2) : 1,
+            step = d == 3 ? stride : ONE_OF(1, 1, 2);
+    int64_t before = random_below(taps + 2) - 1, after = random_below(taps + 1);
+    dims[d] = rp_max(in[d].value + before + after - (taps - 1) * dilation - 1, 0) / step + 1;
+    at[d] = rp_with(g, RP_OP_SUB,
+                    rp_add(g, rp_with(g, RP_OP_MUL, rp_var(g, d, dims[d]), step),
+                           rp_with(g, RP_OP_MUL, v[d + 3], dilation)),
+                    before);
+  }
+  const rp_shape *shape = SHAPE(dims[0], dims[1], dims[2], dims[3]);
+  rp_value *w = random_weight(g, RP_F32, SHAPE(filters, channels, sizes[0], sizes[1]));
   rp_vars(g, shape, 0, v);
-  rp_vars(g, SHAPE(channels, size, size), 4, v + 4);
   at[0] = v[0];
   at[1] = rp_add(g, rp_with(g, RP_OP_MUL, rp_with(g, RP_OP_DIV, v[1], filters / groups), channels),
                  v[4]);
-  for (int d = 2; d < 4; d++)
-    at[d] = rp_with(
-        g, RP_OP_SUB,
-        rp_add(g, rp_with(g, RP_OP_MUL, v[d], stride), rp_with(g, RP_OP_MUL, v[d + 3], dilation)),
-        pad);
-  rp_value *sum = rp_contract(g, RP_F32, shape, SHAPE(channels, size, size), rp_load(g, x, at),
-                              AT(w, v[1], v[4], v[5], v[6]));
+  rp_value *sum = rp_contract(g, RP_F32, shape, SHAPE(channels, sizes[0], sizes[1]),
+                              rp_load(g, x, at), AT(w, v[1], v[4], v[5], v[6]));
   return rp_map(g, type, shape, rp_binary(g, RP_OP_MAX, rp_load(g, sum, v), number(g, -1)));
 }
 
@@ -160,10 +166,10 @@ static rp_value *convolutions_of(rp_graph *g, rp_dtype type, int64_t groups) {
 
 // The middle one reads and writes channels last, at stride 1.
 static rp_value *windows(rp_graph *g, rp_dtype type) {
-  int64_t images = ONE_OF(1, 2), height = ONE_OF(9, 12), width = ONE_OF(9, 14, 20);
+  int64_t images = ONE_OF(1, 2), height = ONE_OF(1, 9, 12), width = ONE_OF(9, 14, 20);
   rp_value *x = random_input(g, type, SHAPE(images, 4, height, width));
-  x = convolve(g, x, ONE_OF(16, 32, 40, 64, 96), 1, 1, 1, type);
-  x = convolve(g, x, ONE_OF(16, 40), 1, ONE_OF(2, 3, 3, 5), 1, type);
+  x = convolve(g, x, ONE_OF(8, 16, 24, 32, 40, 64, 96), 1, 1, 1, type);
+  x = convolve(g, x, ONE_OF(7, 16, 40), 1, ONE_OF(2, 3, 3, 5), 1, type);
   return convolve(g, x, 8, 1, 1, 1, type);
 }
 
@@ -258,6 +264,15 @@ static rp_value *few_queries(rp_graph *g, rp_dtype type) {
   return attention_of(g, type, heads, queries, ONE_OF(130, 200, 256));
 }
 
+// More than a small chip's cache holds, so that blocks take their work backwards.
+static rp_value *sweep(rp_graph *g, rp_dtype type) {
+  switch (random_below(3)) {
+  case 0: return attention_of(g, type, 8, 70, 200);
+  case 1: return product_of(g, type, 1, 700, 136, 40, false);
+  default: return norm_of(g, random_input(g, type, SHAPE(1, 50, 768)));
+  }
+}
+
 // From channels last to channels first, with a second input that is in order already.
 static rp_value *transposition(rp_graph *g, rp_dtype type) {
   int64_t channels = ONE_OF(3, 8, 20, 64), height = ONE_OF(1, 5), width = ONE_OF(7, 12, 64);
@@ -297,6 +312,7 @@ const family families[] = {{"product", .build = product},
                            {"attention", .build = attention},
                            {"attention in turns", many_keys, .knob = "turns"},
                            {"few queries", .build = few_queries},
+                           {"sweep", sweep, .multiprocessors = 1},
                            {"transposition", .build = transposition},
                            {"reduction", .build = reduction}};
 const size_t family_count = RP_COUNT(families);

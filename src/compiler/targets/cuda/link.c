@@ -136,7 +136,7 @@ void rp_cuda_link(rp_emitter *e, size_t first) {
   const role *roles = e->target->features & RP_FEATURE_DEPENDENT_LAUNCH
                           ? choose_roles(arena, sources, count)
                           : RP_NEW(arena, role, count + 1);
-  bool backwards = true;
+  bool backwards = false;
   for (size_t i = 0; i < count; i++) {
     rp_cuda_source *s = sources[i];
     // Such steps take turns in direction, so that each starts on what the last one left there.

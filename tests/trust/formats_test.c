@@ -61,12 +61,18 @@ static rp_engine *engine_of_all_kernels(void) {
   OP("DequantizeLinear", RP_NAMES("narrow", "step"), RP_NAMES("decoded"), NULL);
   OP("MatMul", RP_NAMES("row", "decoded"), RP_NAMES("by codes"), NULL);
   OK(rp_builder_output(b, "by codes"));
+  OK(rp_builder_input(b, &TENSOR("steps", RP_F32, NULL, 2, 8, 16)));
+  OK(rp_builder_constant(b, &TENSOR("gates", RP_F32, zeros, 1, 64, 16)));
+  OP("LSTM", RP_NAMES("steps", "gates", "gates"), RP_NAMES("states"), NULL);
+  OK(rp_builder_input(b, &TENSOR("line", RP_F32, NULL, 512)));
+  OK(rp_builder_input(b, &TENSOR("targets", RP_I64, NULL, 512)));
+  OP("ScatterElements", RP_NAMES("line", "targets", "line"), RP_NAMES("scattered"), NULL);
   rp_model *body = counting_body();
   OK(rp_builder_constant(b, &(rp_tensor){"many", RP_I64, .data = &(int64_t){2000}}));
   OP("Loop", RP_NAMES("many", ""), RP_NAMES("passes"),
      RP_SETTINGS({"body", RP_SETTING_GRAPH, body, 1}));
-  for (const char *const *name =
-           RP_NAMES("passes", "map", "mixed", "top", "kept", "set", "last", "sums", "rounded");
+  for (const char *const *name = RP_NAMES("passes", "map", "mixed", "top", "kept", "set", "last",
+                                          "sums", "rounded", "states", "scattered");
        *name; name++)
     OK(rp_builder_output(b, *name));
   rp_engine *engine = engine_from(b, NULL);

@@ -17,6 +17,13 @@ rp_stream_registers rp_stream_registers_of(const rp_product *p, const rp_tiles *
   return (rp_stream_registers){(int)rp_min(wanted, even), team, team - sums_of(t) - BESIDE_SUMS};
 }
 
+// Without spilling. The assembler also wants one wgmma to fit those that a thread starts with.
+static bool fits_registers(const rp_product *p, const rp_tiles *t) {
+  rp_stream_registers r = rp_stream_registers_of(p, t);
+  return r.spare >= -16 && (p->result_bytes <= 2 || sums_of(t) <= 128) &&
+         t->tile[1] / 2 + 32 <= r.start;
+}
+
 int rp_stream_shared_bytes(const rp_product *p, const rp_tiles *t) {
   int64_t q = rp_tiles_chunk_bytes(p, t, 1);
   return (int)rp_min(t->stages * rp_tiles_chunk_bytes(p, t, 0) +
@@ -88,9 +95,7 @@ void rp_offer_streams(rp_emitter *e, rp_menu *menu, const rp_product *p, int shi
         for (t.tile[1] = 32; t.tile[1] <= 256 && t.tile[1] - 32 < p->rows[p->along];
              t.tile[1] += 32) {
           t.tile[0] = 16 * down * t.warps[0], t.threads = 128 * (groups_of(&t) + 1);
-          // The assembler wants one wgmma to fit the registers that a thread starts with.
-          rp_stream_registers r = rp_stream_registers_of(p, &t);
-          if (r.spare < -16 || t.tile[1] / 2 + 32 > r.start) continue;
+          if (!fits_registers(p, &t)) continue;
           for (t.held = 0; t.held <= (p->weight[!t.swap] && p->batch == 1); t.held++)
             offer_stages(e, menu, p, t);
         }

@@ -1,9 +1,14 @@
 // `reprise build`: compiles a model into an engine file, and says what is in it.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "session.h"
 
-static cli_exit describe(const cli_options *options, double seconds) {
+static cli_exit describe_bytes(const cli_options *options, const void *data, size_t bytes,
+                               double seconds) {
   rp_engine *engine;
-  CLI_CALL(rp_engine_open(options->output, &engine));
+  CLI_CALL(rp_engine_open_bytes(data, bytes, &engine));
   rp_status status =
       options->new_companion ? rp_engine_add_companion(engine, options->new_companion) : RP_OK;
   fputs("Built ", stdout);
@@ -20,6 +25,18 @@ static cli_exit describe(const cli_options *options, double seconds) {
   }
   rp_engine_destroy(engine);
   return cli_status(status);
+}
+
+// From a mapping: a copy of a large engine would double the memory that its build took.
+static cli_exit describe(const cli_options *options, double seconds) {
+  int file = open(options->output, O_RDONLY | O_CLOEXEC);
+  size_t bytes = file < 0 ? 0 : (size_t)lseek(file, 0, SEEK_END);
+  void *data = file < 0 ? MAP_FAILED : mmap(NULL, bytes, PROT_READ, MAP_PRIVATE, file, 0);
+  cli_exit result = data == MAP_FAILED ? cli_refuse("cannot read '%s' back: %m", options->output)
+                                       : describe_bytes(options, data, bytes, seconds);
+  if (data != MAP_FAILED) munmap(data, bytes);
+  if (file >= 0) close(file);
+  return result;
 }
 
 cli_exit cli_build(const cli_options *options) {

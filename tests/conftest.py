@@ -77,7 +77,9 @@ class Cli:
         line = [str(self.path), command]
         if command in ("run", "bench", "check") and "--backend" not in args:
             line += ["--backend", self.backend]
-            line += ["--target", self.target] if self.target and "--target" not in args else []
+            built = any(str(arg).endswith(".rpe") for arg in args[:1])
+            if self.target and not built and "--target" not in args:
+                line += ["--target", self.target]
         line += [str(arg) for arg in args]
         if self.resident and options in ({}, {"env": os.environ}) and self.resident.serves(line):
             done = self.resident.run(line, timeout)

@@ -1,9 +1,18 @@
 """Shapes that no capacity bounds: the model runs in segments, and says at which node and why."""
 
+import dataclasses
+
 import numpy as np
 import onnx
 import pytest
 from op_cases import parse, runtime
+
+
+@pytest.fixture
+def reprise(reprise):
+    """Only a context runs segments, and it compiles for its own device."""
+    return dataclasses.replace(reprise, target=None)
+
 
 NUMBERS = """none = Constant<value_int = 0>()  one = Constant<value_int = 1>()
     first = Constant<value_ints = [0]>()  last = Constant<value_ints = [1]>()"""

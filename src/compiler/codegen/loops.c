@@ -67,7 +67,8 @@ void rp_loops_study_folds(rp_graph *g, rp_loops *l) {
 typedef struct {
   rp_printer *p;
   const rp_loops *l;
-  rp_expr thread, rank, apart, team, member, live;
+  rp_expr thread, apart, team, member, live;
+  rp_seat seat;
   rp_expr own; // The lane that it stores, if they are dealt.
 } kernel;
 
@@ -79,15 +80,15 @@ static kernel kernel_of(rp_printer *p, const rp_loops *l, rp_expr block, rp_expr
     k.apart = rp_with(g, RP_OP_DIV, block, l->room.blocks);
     block = rp_with(g, RP_OP_MOD, block, l->room.blocks);
   }
-  k.rank = rp_with(g, RP_OP_MOD, block, l->spread);
+  k.seat.rank = rp_with(g, RP_OP_MOD, block, l->spread);
   block = rp_with(g, RP_OP_DIV, block, l->spread);
-  rp_expr own =
+  k.seat.team =
       l->columns ? rp_with(g, RP_OP_MOD, thread, teams) : rp_with(g, RP_OP_DIV, thread, l->team);
-  k.member =
+  k.seat.member =
       l->columns ? rp_with(g, RP_OP_DIV, thread, teams) : rp_with(g, RP_OP_MOD, thread, l->team);
-  k.member = rp_add(g, rp_with(g, RP_OP_MUL, k.rank, l->team), k.member);
+  k.member = rp_add(g, rp_with(g, RP_OP_MUL, k.seat.rank, l->team), k.seat.member);
   // Teams past the last repeat its work, so that every thread reaches every barrier.
-  rp_expr team = rp_add(g, rp_with(g, RP_OP_MUL, block, teams), own);
+  rp_expr team = rp_add(g, rp_with(g, RP_OP_MUL, block, teams), k.seat.team);
   k.team = rp_with(g, RP_OP_MIN, team, teams_of(l) - 1);
   k.live = rp_with(g, RP_OP_LT, team, teams_of(l));
   if (rp_loops_dealt(l))
@@ -226,7 +227,7 @@ static void print_wave(const kernel *k, int wave, int first, int count, int warp
   }
   close_turns(k);
   rp_share_totals(p, l, k->thread, warp, totals, count);
-  if (l->spread > 1) rp_spread_totals(p, l, k->thread, k->rank, wave, totals, count);
+  if (l->spread > 1) rp_spread_totals(p, l, k->seat, wave, totals, count);
   for (int f = 0; f < count; f++)
     for (int i = 0; i < points_of(l); i++)
       rp_bind(p, rp_fold_result(g, (first + f) * points_of(l) + i, totals[f].result->type),

@@ -162,13 +162,15 @@ static const char *division(rp_printer *p, rp_expr e, const char *type, const ch
   return TEXT("%s(%s) %c %s(%s)", plain, a, quotient ? '/' : '%', plain, b);
 }
 
+double rp_factor_of(rp_expr e) {
+  if ((e->op != RP_OP_MUL && e->op != RP_OP_DIV) || e->args[1]->op != RP_OP_CONST) return 0;
+  return e->op == RP_OP_MUL ? e->args[1]->f : 1 / e->args[1]->f;
+}
+
 // Takes positive factors and divisors off `e`, and gives their product.
 static double take_factors(rp_expr *e) {
   double factor = 1;
-  for (; ((*e)->op == RP_OP_MUL || (*e)->op == RP_OP_DIV) && (*e)->args[1]->op == RP_OP_CONST &&
-         (*e)->args[1]->f > 0;
-       *e = (*e)->args[0])
-    factor *= (*e)->op == RP_OP_MUL ? (*e)->args[1]->f : 1 / (*e)->args[1]->f;
+  for (; rp_factor_of(*e) > 0; *e = (*e)->args[0]) factor *= rp_factor_of(*e);
   return factor;
 }
 

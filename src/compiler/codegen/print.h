@@ -60,6 +60,8 @@ const char *rp_print_as(rp_printer *p, rp_expr e, const char *type);
 const char *rp_combine_text(rp_printer *p, rp_op op, const char *type, const char *a,
                             const char *b);
 
+// What the float `e` multiplies its first operand by, if that is a constant, and else 0.
+double rp_factor_of(rp_expr e);
 // A copy of the node whose loads are fetches.
 rp_node *rp_addressed(rp_graph *g, const rp_node *node);
 // `e` at the variables `with`, and with the result of each fold f as that of f * lanes + lane.

@@ -120,15 +120,13 @@ void rp_share_totals(rp_printer *p, const rp_loops *l, rp_expr thread, int warp,
 }
 
 // A team's first members each write to one block: a total for each point, rank and team.
-void rp_spread_totals(rp_printer *p, const rp_loops *l, rp_expr thread, rp_expr rank, int wave,
-                      rp_totals *folds, int count) {
+void rp_spread_totals(rp_printer *p, const rp_loops *l, rp_seat seat, int wave, rp_totals *folds,
+                      int count) {
   rp_graph *g = p->graph;
-  int teams = l->threads / l->team, each = l->columns ? teams : l->team, bytes = 0;
-  rp_expr low = rp_with(g, RP_OP_MOD, thread, each), high = rp_with(g, RP_OP_DIV, thread, each);
-  rp_expr own = l->columns ? low : high, member = l->columns ? high : low;
-  rp_expr slot = rp_add(g, rp_with(g, RP_OP_MUL, rank, teams), own);
+  int teams = l->threads / l->team, bytes = 0;
+  rp_expr slot = rp_add(g, rp_with(g, RP_OP_MUL, seat.rank, teams), seat.team);
   int *starts = RP_NEW(g->arena, int, (size_t)count), *sizes = RP_NEW(g->arena, int, (size_t)count);
-  rp_open(p, "if (%s)", rp_print(p, rp_with(g, RP_OP_LT, member, l->spread)));
+  rp_open(p, "if (%s)", rp_print(p, rp_with(g, RP_OP_LT, seat.member, l->spread)));
   for (int f = 0; f < count; f++) {
     rp_expr result = folds[f].result;
     sizes[f] = rp_dtype_size(result->type) < 8 || !strcmp(rp_type_text(result), "int") ? 4 : 8;
@@ -137,7 +135,7 @@ void rp_spread_totals(rp_printer *p, const rp_loops *l, rp_expr thread, rp_expr 
     const char *at = rp_print(p, rp_with(g, RP_OP_MUL, slot, sizes[f]));
     for (int i = 0; i < folds[f].count; i++)
       rp_line(p, "spread.send(%d, %s + %d, %s, %s);", wave, at, starts[f] + i * point,
-              rp_print(p, member), folds[f].names[i]);
+              rp_print(p, seat.member), folds[f].names[i]);
     p->step->shared_bytes += (uint32_t)rp_round_up(folds[f].count * point, 16);
     bytes += folds[f].count * point;
   }
@@ -145,6 +143,6 @@ void rp_spread_totals(rp_printer *p, const rp_loops *l, rp_expr thread, rp_expr 
   rp_line(p, "spread.await(%d, %d);", wave, bytes);
   for (int f = 0; f < count; f++)
     for (int i = 0; i < folds[f].count; i++)
-      gather(p, &folds[f], i, rp_with(g, RP_OP_MUL, own, sizes[f]),
+      gather(p, &folds[f], i, rp_with(g, RP_OP_MUL, seat.team, sizes[f]),
              starts[f] + i * l->spread * teams * sizes[f], l->spread, teams * sizes[f]);
 }

@@ -19,8 +19,14 @@ typedef struct rp_totals {
 // Combines several folds' totals behind one barrier.
 void rp_share_totals(rp_printer *p, const rp_loops *l, rp_expr thread, int warp, rp_totals *folds,
                      int count);
+// Where a thread is: its block in the cluster, its team in that block, and itself in the team's
+// part.
+typedef struct rp_seat {
+  rp_expr rank, team, member;
+} rp_seat;
+
 // Then combines those of a cluster's blocks, as CUDA's kernels/spread.cuh lets it.
-void rp_spread_totals(rp_printer *p, const rp_loops *l, rp_expr thread, rp_expr rank, int wave,
-                      rp_totals *folds, int count);
+void rp_spread_totals(rp_printer *p, const rp_loops *l, rp_seat seat, int wave, rp_totals *folds,
+                      int count);
 
 #endif

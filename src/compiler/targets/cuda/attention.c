@@ -126,13 +126,10 @@ static void offer(rp_emitter *e, rp_menu *menu, const sizes *z) {
 // Takes factors of at most 1 off the score, for the kernel to join with its own, and gives them.
 static float take_scale(rp_expr *score) {
   double scale = 1;
-  while (((*score)->op == RP_OP_MUL || (*score)->op == RP_OP_DIV) &&
-         (*score)->args[1]->op == RP_OP_CONST) {
-    double factor = (*score)->args[1]->f,
-           next = (*score)->op == RP_OP_MUL ? scale * factor : scale / factor;
+  for (;; *score = (*score)->args[0]) {
+    double next = scale * rp_factor_of(*score);
     if (!(next >= 1e-6 && next <= 1)) break;
     scale = next;
-    *score = (*score)->args[0];
   }
   return (float)scale;
 }

@@ -102,9 +102,11 @@ static bool describe_windows(rp_graph *g, const rp_operand *o, description *d) {
     if (i == 1 && stride == 1 && tap->hi && position->hi) {
       // The padding before a row can serve as that after the row above.
       int64_t shared = rp_max(rp_min(-corner->i, upper + tap->hi), 0);
-      d->windows = (rp_windows){(int)(tap->hi / dilation + 1), (int)dilation, position->hi + 1,
-                                position->hi + 1 + rp_max(tap->hi - shared, 0), .mapped = true};
-      if (upper + tap->hi > 127 || tap->hi > position->hi) d->windows.taps = 0;
+      bool shifts = upper + tap->hi <= 127 && tap->hi <= position->hi;
+      d->windows = (rp_windows){.taps = shifts ? (int)(tap->hi / dilation + 1) : 0,
+                                .spacing = (int)dilation,
+                                .width = position->hi + 1,
+                                .pitch = position->hi + 1 + rp_max(tap->hi - shared, 0)};
     }
   }
   d->map.pixels = 1;

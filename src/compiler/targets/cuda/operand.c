@@ -16,13 +16,9 @@ rp_operand rp_operand_in_boxes(rp_graph *g, const rp_operand *o, const rp_boxes 
   return padded;
 }
 
-static int64_t panels_a_run(const rp_operand *o) {
-  return rp_ceil_div(o->run, 8 * rp_group_elements(o));
-}
-
 // A run of channels has panels of its own, and each comes for all of the taps before the next does.
 rp_expr rp_panel_depth(rp_graph *g, const rp_operand *o, const rp_boxes *b, rp_expr panel) {
-  int64_t taps = rp_max(b->taps, 1), panels = panels_a_run(o);
+  int64_t taps = rp_max(b->taps, 1), panels = rp_ceil_div(o->run, 8 * rp_group_elements(o));
   rp_expr first = rp_with(g, RP_OP_MUL, rp_with(g, RP_OP_DIV, panel, panels * taps), taps),
           within = rp_with(g, RP_OP_MOD, rp_with(g, RP_OP_DIV, panel, taps), panels);
   return rp_add(g,

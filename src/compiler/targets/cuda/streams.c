@@ -5,22 +5,22 @@
 
 static int groups_of(const rp_tiles *t) { return t->teams * t->warps[0] / 4; }
 
-static int sums_of(const rp_tiles *t) { return t->tile[0] * t->tile[1] / (32 * t->warps[0]); }
-
 rp_stream_registers rp_stream_registers_of(const rp_product *p, const rp_tiles *t) {
   enum { FOR_FETCHING = 32, BESIDE_SUMS = 56 };
   int groups = groups_of(t), even = (int)rp_min(512 / (groups + 1) / 8 * 8, 248);
   // An epilogue that moves more than 2 bytes may read some, and had best do so before the products.
-  int wanted = (int)rp_round_up(sums_of(t) * (p->result_bytes > 2 ? 3 : 2) / 2 + BESIDE_SUMS, 8);
+  int wanted =
+      (int)rp_round_up(rp_tiles_sums(t) * (p->result_bytes > 2 ? 3 : 2) / 2 + BESIDE_SUMS, 8);
   int most = groups > 1 ? (even * (groups + 1) - FOR_FETCHING) / groups / 8 * 8 : even;
   int team = wanted > even ? most : wanted;
-  return (rp_stream_registers){(int)rp_min(wanted, even), team, team - sums_of(t) - BESIDE_SUMS};
+  return (rp_stream_registers){(int)rp_min(wanted, even), team,
+                               team - rp_tiles_sums(t) - BESIDE_SUMS};
 }
 
 // Without spilling. The assembler also wants one wgmma to fit those that a thread starts with.
 static bool fits_registers(const rp_product *p, const rp_tiles *t) {
   rp_stream_registers r = rp_stream_registers_of(p, t);
-  return r.spare >= -16 && (p->result_bytes <= 2 || sums_of(t) <= 128) &&
+  return r.spare >= -16 && (p->result_bytes <= 2 || rp_tiles_sums(t) <= 128) &&
          t->tile[1] / 2 + 32 <= r.start;
 }
 

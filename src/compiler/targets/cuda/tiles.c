@@ -65,13 +65,13 @@ static int64_t chunks_of(const rp_product *p, const rp_tiles *t) {
   return rp_ceil_div(rp_tiles_chunks(p, t), t->split);
 }
 static int math_warps(const rp_tiles *t) { return t->warps[0] * t->warps[1] * t->warps[2]; }
-static int sums_of(const rp_tiles *t) {
+int rp_tiles_sums(const rp_tiles *t) {
   return t->tile[0] * t->tile[1] / (32 * t->warps[0] * t->warps[1]);
 }
 
 int rp_tiles_registers(const rp_product *p, const rp_tiles *t) {
   bool computed = !t->pack && rp_min(p->routes[0], p->routes[1]) < RP_ROUTE_COPY;
-  return (int)rp_max(sums_of(t) + (p->math == RP_MATH_WARPGROUP ? 28 : 56) +
+  return (int)rp_max(rp_tiles_sums(t) + (p->math == RP_MATH_WARPGROUP ? 28 : 56) +
                          (t->bulk    ? 0
                           : computed ? 24
                                      : 8),
@@ -218,7 +218,7 @@ static void offer_warps(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_ti
         if (t.tile[0] % (16 * t.warps[0]) == 0 && t.tile[1] % (8 * t.warps[1]) == 0 &&
             math_warps(&t) >= (t.tile[0] * t.tile[1] < 512 ? 1 : 4) &&
             math_warps(&t) <= (group ? 16 : 8) &&
-            sums_of(&t) <= (p->math == RP_MATH_CORES ? 96 : 128) &&
+            rp_tiles_sums(&t) <= (p->math == RP_MATH_CORES ? 96 : 128) &&
             (t.warps[1] == 1 || t.tile[1] / t.warps[1] >= (group ? 64 : 16)))
           offer_threads(e, menu, p, t);
 }

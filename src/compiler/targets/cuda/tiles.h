@@ -46,6 +46,7 @@ bool rp_tiles_by_runs(const rp_product *p, const rp_tiles *t);
 int64_t rp_tiles_steps(const rp_product *p, const rp_tiles *t);
 int rp_tiles_panel_steps(const rp_product *p, const rp_tiles *t);
 int64_t rp_tiles_chunks(const rp_product *p, const rp_tiles *t);
+int rp_tiles_sums(const rp_tiles *t); // That a thread holds.
 // The copy engine's least time for a chunk. It walks windows at a quarter of its pace.
 double rp_tiles_copy_cycles(const rp_product *p, const rp_tiles *t);
 void rp_offer_tiles(rp_emitter *e, rp_menu *menu, const rp_tiles *t, double microseconds);

@@ -21,8 +21,7 @@ typedef struct rp_reading {
 rp_status rp_read_file(const char *path, rp_reading how, const void **data, size_t *bytes);
 void rp_unmap_file(const void *data, size_t bytes);
 
-// What a file is, and what to do about it, if it is a known kind that is no model and no engine.
-// Else NULL.
+// What a file is, and what to do about it, if it is a known kind that is no model. Else NULL.
 const char *rp_foreign_kind(const void *data, size_t bytes);
 
 // A file in TMPDIR that has no name, and so vanishes however the process ends. Its `path` serves

@@ -3,6 +3,7 @@
 
 #include "base/status.h"
 #include "program/file.h"
+#include "program/format.h"
 
 const char *rp_foreign_kind(const void *data, size_t bytes) {
   static const char tensorrt[] = "a TensorRT engine. Give the ONNX file that it was built from";
@@ -11,6 +12,7 @@ const char *rp_foreign_kind(const void *data, size_t bytes) {
     size_t at;
     const char *magic, *what;
   } kinds[] = {
+      {0, RP_MAGIC, "a Reprise engine"},
       {0, "version https://git-lfs", "a Git LFS pointer. Fetch the real file with `git lfs pull`"},
       {0, "ftrt", tensorrt},
       {0, "ptrt", tensorrt},

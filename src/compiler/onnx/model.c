@@ -1,12 +1,10 @@
 // The public face of a model, and its place in an engine.
 #include <stdlib.h>
-#include <string.h>
 
 #include "compiler/onnx/lower.h"
 #include "compiler/onnx/proto.h"
 #include "compiler/options.h"
 #include "program/file.h"
-#include "program/format.h"
 
 // No location is empty or absolute, so none can take the model's own name.
 #define MODEL_SOURCE "/model.onnx"
@@ -30,8 +28,7 @@ static void load(void *context) {
 static rp_status explain(const rp_model *model, rp_status status) {
   if (!model->files.count || status == RP_ERROR_MEMORY) return status;
   rp_bytes file = model->files.items[0].bytes;
-  bool is_engine = file.size >= strlen(RP_MAGIC) && !memcmp(file.data, RP_MAGIC, strlen(RP_MAGIC));
-  const char *foreign = is_engine ? "a Reprise engine" : rp_foreign_kind(file.data, file.size);
+  const char *foreign = rp_foreign_kind(file.data, file.size);
   if (foreign)
     return rp_fail(RP_ERROR_FORMAT, "'%s' is not an ONNX model: it is %s", model->path, foreign);
   if (file.data[0] != (uint8_t)RP_MODEL_START[0] && status == RP_ERROR_FORMAT)
@@ -51,7 +48,6 @@ static rp_status open_model(const char *path, const rp_engine *engine, rp_model 
     rp_model_destroy(loaded);
     return status;
   }
-
   *model = loaded;
   return RP_OK;
 }

@@ -66,7 +66,6 @@ static void range(rp_call *c) {
   rp_expr span = rp_sub(g, rp_cast(g, known_scalar(c, 1), type), start), length;
   rp_expr delta = rp_settle(c, rp_cast(g, known_scalar(c, 2), type));
   if (rp_dtype_is_float(type)) {
-
     length = rp_truncated(
         g, rp_unary(g, RP_OP_CEIL, rp_div(g, rp_cast(g, span, RP_F64), rp_cast(g, delta, RP_F64))));
     if (!rp_follows_sizes(g, span) || span->op == RP_OP_CONST || !rp_fits_int(length)) {

@@ -85,14 +85,22 @@ static bool find_views(const rp_cpu_matrix *m, const cell *c, int64_t cols, rp_c
   return found;
 }
 
-bool rp_cpu_emit_cell(rp_emitter *e, const rp_node *node) {
+static bool match_cell(rp_emitter *e, const rp_node *node, rp_cpu_matrix *m, cell *c) {
   if (node->folds.count) return false;
-  rp_cpu_matrix m = rp_cpu_matrix_of(e, node);
+  *m = rp_cpu_matrix_of(e, node);
+  RP_EACH (store, m->loops.stores)
+    if (match_lstm(store->expr, c) || match_gru(store->expr, c)) return true;
+  return false;
+}
+
+bool rp_cpu_is_cell(rp_emitter *e, const rp_node *node) {
+  return match_cell(e, node, &(rp_cpu_matrix){0}, &(cell){0});
+}
+
+bool rp_cpu_emit_cell(rp_emitter *e, const rp_node *node) {
+  rp_cpu_matrix m;
   cell c;
-  bool found = false;
-  RP_EACH (store, m.loops.stores)
-    found = found || match_lstm(store->expr, &c) || match_gru(store->expr, &c);
-  if (!found) return false;
+  if (!match_cell(e, node, &m, &c)) return false;
   rp_cpu_group all = rp_cpu_group_of(rp_cpu_loops_vars(&m.loops), m.loops.stores.items->offset);
   rp_cpu_group *groups[] = {&m.cols, &m.rows, &m.batch};
   if (all.count > (int)RP_COUNT(groups)) return false;

@@ -26,6 +26,7 @@ bool rp_cpu_emit_cell(rp_emitter *e, const rp_node *node);
 bool rp_cpu_emit_winograd(const rp_cpu_matrix *m, rp_expr a, rp_expr b);
 bool rp_cpu_takes_attention(rp_emitter *e, const rp_node *node);
 void rp_cpu_emit_attention(rp_emitter *e, const rp_node *node);
+bool rp_cpu_is_cell(rp_emitter *e, const rp_node *node);
 // The evaluator, for any node but attention.
 void rp_cpu_emit_plain(rp_emitter *e, const rp_node *node);
 void rp_cpu_emit_code(rp_emitter *e, const rp_cpu_code *code, const char *name);

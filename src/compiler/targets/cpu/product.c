@@ -216,6 +216,17 @@ static rp_value *make_table(const rp_cpu_matrix *m, const walk *w, rp_cpu_produc
   return rp_map_beside(g, m->node, RP_I32, &shape, entry);
 }
 
+// Whether it is the second of two layers that together are about as large as a second-level cache.
+// A plan can then run them as one, a strip of the first at a time.
+static bool ends_a_pair(const rp_cpu_matrix *m, const walk *w, const rp_cpu_product *p) {
+  const rp_node *before = w->value->node;
+  int64_t own = p->run * p->result.cols, gates = 3 * p->run * p->run;
+  if (!before || p->taps > 1 || own > 4 * CACHED_WEIGHTS) return false;
+  if (before->kind != RP_KIND_CONTRACT) // More would be the gates of the next step or layer.
+    return own < gates && own + gates >= 2 * CACHED_WEIGHTS && rp_cpu_is_cell(m->emitter, before);
+  return own + p->run * rp_node_points(before, rp_inner_vars(before)) >= 3 * CACHED_WEIGHTS;
+}
+
 static void choose_blocks(const rp_cpu_matrix *m, const walk *w, rp_cpu_product *p) {
   int64_t depth = p->taps * p->run / (m->a_zero ? 4 : 1);
   int64_t strips = rp_ceil_div(p->result.cols, p->result.width);
@@ -236,7 +247,10 @@ static void choose_blocks(const rp_cpu_matrix *m, const walk *w, rp_cpu_product 
   int64_t together = pieces ? RP_CPU_STREAMS : WIDEST_BLOCK / p->result.width;
   p->block_strips = wide && !p->bits ? rp_min(strips, together) : 1;
   int64_t most = p->depthwise ? depth : wide && p->bits ? EXPANDED_DEPTH : BLOCK_DEPTH;
-  p->block_run = rp_cpu_piece(p->run, most, RP_CPU_CHUNK);
+  if (wide && !p->depthwise && !p->bits && ends_a_pair(m, w, p))
+    p->block_run = rp_min(rp_cpu_strip_width(p->run), p->run);
+  else
+    p->block_run = rp_cpu_piece(p->run, most, RP_CPU_CHUNK);
   p->block_taps = p->block_run < p->run ? 1 : rp_cpu_piece(p->taps, most / p->run, 1);
   int64_t reach = (w->offset->hi - rp_max(w->offset->lo, 0)) * (int64_t)sizeof(float);
   int64_t row_bytes = rp_ceil_div(reach, p->result.rows), lead = 0, stride;

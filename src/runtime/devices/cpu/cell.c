@@ -1,18 +1,22 @@
 // The gates of a recurrent cell. A unit is a row.
 #include "runtime/devices/cpu/result.h"
 
+void rp_cpu_cell_row(const rp_cpu_cell *p, const rp_cpu_memory *args, int64_t unit, float **at) {
+  int64_t matrix = unit / p->rows, row = unit % p->rows;
+  for (int i = 0; i < RP_CPU_CELL_VIEWS; i++) {
+    const rp_cpu_view *v = &p->views[i];
+    at[i] = v->memory == RP_NONE ? NULL
+                                 : (float *)args[v->memory].data + v->first +
+                                       matrix * v->strides[0] + row * v->pitch;
+  }
+}
+
 static void run(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_t first, int64_t end) {
   const rp_cpu_cell *p = kernel->parameters;
   float *at[RP_CPU_CELL_VIEWS];
   for (int64_t unit = first; unit < end; unit++) {
-    int64_t matrix = unit / p->rows, row = unit % p->rows;
-    for (int i = 0; i < RP_CPU_CELL_VIEWS; i++) {
-      const rp_cpu_view *v = &p->views[i];
-      at[i] = v->memory == RP_NONE ? NULL
-                                   : (float *)call->args[v->memory].data + v->first +
-                                         matrix * v->strides[0] + row * v->pitch;
-    }
-    call->isa->cell((rp_cpu_cell_kind)p->kind, at, p->cols);
+    rp_cpu_cell_row(p, call->args, unit, at);
+    call->isa->cell((rp_cpu_cell_kind)p->kind, at, 0, p->cols);
   }
 }
 

@@ -6,11 +6,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
+#include "runtime/devices/cpu/module.h"
 #include "runtime/devices/cpu/row.h"
-#include "runtime/devices/cpu/squeeze.h"
 #include "runtime/devices/cpu/team.h"
 
 enum {
@@ -18,9 +17,6 @@ enum {
   PART_CYCLES = 40000,  // A thread's share is cut into such parts, which the others can take.
   MOST_PARTS = 16,      // For each thread.
   WAKE_CYCLES = 400000, // A shorter run is over before sleeping threads can help.
-  MOST_CACHES = 8,      // Weights are squeezed up to so many times the size of the second cache.
-  MOST_COPIES = 1024,
-  HUGE_PAGE = 2 << 20,
 };
 
 typedef struct cpu_device {
@@ -28,29 +24,6 @@ typedef struct cpu_device {
   uint32_t threads;
   rp_cpu_team *team;
 } cpu_device;
-
-typedef struct cpu_step {
-  rp_cpu_kernel kernel;
-  uint32_t parts; // For each thread, or 0 if the leader does it all.
-  // Of products with one row: the stretch of them around it that do not depend on each other, and
-  // its walks in even and in odd runs.
-  bool is_row, is_small;
-  uint32_t wave_first, wave_end;
-  rp_cpu_walk walks[2];
-} cpu_step;
-
-struct rp_module {
-  const rp_program *program;
-  const rp_cpu_isa *isa;
-  uint32_t threads;
-  void **codes; // An aligned copy of each kernel's.
-  cpu_step *steps;
-  rp_cpu_memory *args;
-  char *scratch, *squeezed;
-  size_t scratch_bytes; // For each thread.
-  bool shares_fit; // Each thread's share of the weights fits its cache as it is, which is quicker.
-  _Alignas(64) uint32_t runs; // Away from what the other threads read.
-};
 
 // The cores that this process may use, with the hardware threads of each counted once.
 static uint32_t physical_cores(void) {
@@ -101,29 +74,19 @@ static void unload(rp_device *device, rp_module *module) {
   free(module->args);
   free(module->scratch);
   free(module->squeezed);
+  free(module->weave);
   free(module);
-}
-
-// Zeroed, which also makes its pages resident before the first run, and aligned to a cache line.
-static void *allocate(size_t count, size_t size) {
-  size_t bytes = (count * size / 64 + 1) * 64;
-  void *data = aligned_alloc(64, bytes);
-  return data ? memset(data, 0, bytes) : NULL;
-}
-
-static rp_status out_of_memory(void) {
-  return rp_fail(RP_ERROR_MEMORY, "out of memory for the CPU kernels");
 }
 
 static rp_status decode_steps(rp_module *m) {
   const rp_program *p = m->program;
-  m->codes = allocate(p->kernel_count, sizeof *m->codes);
-  m->steps = allocate(p->step_count, sizeof *m->steps);
-  m->args = allocate(p->arg_count, sizeof *m->args);
-  if (!m->codes || !m->steps || !m->args) return out_of_memory();
+  m->codes = rp_cpu_allocate(p->kernel_count, sizeof *m->codes);
+  m->steps = rp_cpu_allocate(p->step_count, sizeof *m->steps);
+  m->args = rp_cpu_allocate(p->arg_count, sizeof *m->args);
+  if (!m->codes || !m->steps || !m->args) return rp_cpu_out_of_memory();
   for (uint32_t i = 0; i < p->kernel_count; i++) {
     rp_span code = p->kernels[i].code;
-    if (!(m->codes[i] = allocate(code.bytes, 1))) return out_of_memory();
+    if (!(m->codes[i] = rp_cpu_allocate(code.bytes, 1))) return rp_cpu_out_of_memory();
     memcpy(m->codes[i], p->blobs + code.offset, code.bytes);
   }
   for (uint32_t i = 0; i < p->arg_count; i++)
@@ -146,7 +109,7 @@ static rp_status decode_steps(rp_module *m) {
 // Cuts the steps into parts, and starts the team if any is worth it.
 static rp_status share_steps(cpu_device *cpu, rp_module *m) {
   bool shared = false;
-  for (cpu_step *step = m->steps; step < m->steps + m->program->step_count; step++) {
+  for (rp_cpu_step *step = m->steps; step < m->steps + m->program->step_count; step++) {
     const rp_cpu_kernel *k = &step->kernel;
     if (m->threads == 1 || k->units == 1 || k->cycles < SHARE_CYCLES) continue;
     double most = (double)rp_min(k->units / m->threads, MOST_PARTS);
@@ -158,109 +121,20 @@ static rp_status share_steps(cpu_device *cpu, rp_module *m) {
 }
 
 static rp_status load(rp_device *device, const rp_program *program, rp_module **module) {
-  rp_module *m = allocate(1, sizeof *m);
-  if (!m) return out_of_memory();
+  rp_module *m = rp_cpu_allocate(1, sizeof *m);
+  if (!m) return rp_cpu_out_of_memory();
   m->program = program;
   m->isa = rp_cpu_isas()[0];
   m->threads = ((cpu_device *)device)->threads;
   rp_status status = decode_steps(m);
   if (status == RP_OK) status = share_steps((cpu_device *)device, m);
-  if (status == RP_OK && !(m->scratch = allocate(m->threads, m->scratch_bytes)))
-    status = out_of_memory();
+  if (status == RP_OK && !(m->scratch = rp_cpu_allocate(m->threads, m->scratch_bytes)))
+    status = rp_cpu_out_of_memory();
   if (status == RP_OK)
     *module = m;
   else
     unload(device, m);
   return status;
-}
-
-typedef struct {
-  const rp_cpu_kernel *kernel;
-  const rp_cpu_memory *args;
-  const float *weights;
-  const char *const *data;
-} copy;
-
-// The copy that the step would run on, which is added if it is new. Or NULL.
-static copy *find_copy(const rp_module *m, uint32_t step, copy *copies, size_t *count) {
-  const rp_cpu_kernel *kernel = &m->steps[step].kernel;
-  const rp_cpu_memory *args = m->args + m->program->steps[step].first_arg;
-  const float *weights = m->steps[step].is_row ? rp_cpu_squeezable(kernel, args) : NULL;
-  if (!weights) return NULL;
-  for (copy *c = copies; c < copies + *count; c++)
-    if (c->weights == weights && rp_cpu_squeeze_alike(c->kernel, kernel)) return c;
-  if (*count == MOST_COPIES) return NULL;
-  copies[*count] = (copy){.kernel = kernel, .args = args, .weights = weights};
-  return &copies[(*count)++];
-}
-
-// Steps that can fault keep their order, since the first fault is the one that is reported.
-static void find_waves(rp_module *m) {
-  const rp_program *p = m->program;
-  for (uint32_t first = 0, end = 0; first < p->step_count; first = end = rp_max(end, first + 1)) {
-    for (; end < p->step_count && m->steps[end].is_row; end++) {
-      bool free = !p->steps[end].site_count;
-      for (uint32_t i = 0; i < p->steps[end].dep_count; i++)
-        free &= p->deps[p->steps[end].first_dep + i] < first;
-      if (!free) break;
-    }
-    for (uint32_t i = first; i < end; i++)
-      m->steps[i].wave_first = first, m->steps[i].wave_end = end;
-  }
-}
-
-static rp_status squeeze_steps(rp_module *m, copy *copies) {
-  size_t count = 0, bytes = 0, cache = (size_t)rp_max(sysconf(_SC_LEVEL2_CACHE_SIZE), 0);
-  for (uint32_t i = 0; i < m->program->step_count; i++) find_copy(m, i, copies, &count);
-  for (size_t i = 0; i < count && bytes <= MOST_CACHES * cache; i++)
-    bytes += rp_cpu_squeezed_bytes(copies[i].kernel);
-  uint64_t all = 0; // Where most weights are of other steps, those empty the cache anyway.
-  for (uint32_t i = 0; i < m->program->weight_count; i++) all += m->program->weights[i].bytes;
-  if (bytes <= cache / 4 * 3 || bytes > MOST_CACHES * cache || bytes < all / 2) return RP_OK;
-  m->shares_fit = bytes / m->threads <= cache / 4 * 3;
-  // Small pages lie anywhere, and so overfill some sets of the cache while others have room.
-  bytes = (size_t)rp_round_up((int64_t)bytes, HUGE_PAGE);
-  char *next = m->squeezed = aligned_alloc(HUGE_PAGE, bytes);
-  if (!next) return out_of_memory();
-  madvise(next, bytes, MADV_HUGEPAGE);
-  for (copy *c = copies; c < copies + count; c++)
-    c->data = (const char *const *)next, next = rp_cpu_squeeze(c->kernel, c->args, next);
-  for (uint32_t i = 0; i < m->program->step_count; i++) {
-    copy *c = find_copy(m, i, copies, &count);
-    if (c) m->steps[i].walks[0].squeezed = m->steps[i].walks[1].squeezed = c->data;
-  }
-  return RP_OK;
-}
-
-typedef struct job {
-  const rp_module *module;
-  uint32_t *fault;
-  uint32_t first, end, number;
-} job;
-
-// Every other run takes a wave from its end.
-static uint32_t step_at(const job *j, uint32_t position) {
-  const cpu_step *s = &j->module->steps[position];
-  bool turns = j->number & 1 && s->wave_end && s->wave_first >= j->first && s->wave_end <= j->end;
-  return turns ? s->wave_first + s->wave_end - 1 - position : position;
-}
-
-// Each use of a buffer of weights goes the other way, and leads on to the next step's.
-static void plan_walks(rp_module *m, uint32_t *uses) {
-  const rp_program *p = m->program;
-  const char **waiting = NULL;
-  for (job j = {m, .end = p->step_count}; j.number < 2; j.number++)
-    for (uint32_t position = 0; position < j.end; position++) {
-      uint32_t i = step_at(&j, position);
-      if (!m->steps[i].is_row) continue;
-      const rp_cpu_product *product = m->steps[i].kernel.parameters;
-      rp_cpu_walk *walk = &m->steps[i].walks[j.number];
-      walk->backwards = uses[p->args[p->steps[i].first_arg + product->b.memory].buffer]++ & 1;
-      if (!walk->squeezed) continue;
-      walk->next = walk->squeezed[walk->backwards ? m->steps[i].kernel.units - 1 : 0];
-      if (waiting) *waiting = walk->next;
-      waiting = &walk->next;
-    }
 }
 
 static rp_status adopt(rp_device *device, rp_module *m, void *const *buffers) {
@@ -269,20 +143,17 @@ static rp_status adopt(rp_device *device, rp_module *m, void *const *buffers) {
   for (uint32_t i = 0; i < p->arg_count; i++)
     if (p->buffers[p->args[i].buffer].slot == RP_SLOT_WEIGHT)
       m->args[i].data = buffers[p->args[i].buffer];
-  for (uint32_t i = 0; i < p->step_count; i++) {
-    cpu_step *s = &m->steps[i];
-    s->is_row = rp_cpu_is_row(&s->kernel, m->args + p->steps[i].first_arg);
-    s->is_small = s->is_row && rp_cpu_row_is_small(&s->kernel);
-  }
-  find_waves(m);
-  copy *copies = malloc(MOST_COPIES * sizeof *copies);
-  uint32_t *uses = allocate(p->buffer_count, sizeof *uses);
-  rp_status status = copies && uses ? RP_OK : out_of_memory();
-  if (status == RP_OK && rp_cpu_can_squeeze()) status = squeeze_steps(m, copies);
-  if (status == RP_OK) plan_walks(m, uses);
-  free(uses);
-  free(copies);
-  return status;
+  return rp_cpu_plan_walks(m);
+}
+
+typedef struct job {
+  const rp_module *module;
+  uint32_t *fault;
+  uint32_t first, end, number;
+} job;
+
+static uint32_t step_at(const job *j, uint32_t position) {
+  return rp_cpu_step_at(j->module, j->first, j->end, j->number & 1, position);
 }
 
 typedef struct task {
@@ -311,13 +182,18 @@ static void work(rp_cpu_member *member, const void *context) {
   uint32_t self = member ? member->self : 0;
   task t = {.call = {m->isa, .scratch = m->scratch + self * m->scratch_bytes, .fault = j.fault}};
   for (uint32_t position = j.first; position < j.end; position++) {
+    if (m->weave && position == m->weave_first && m->weave_head < j.end) {
+      rp_cpu_run_weave(m, j.number & 1);
+      position = m->weave_head;
+      continue;
+    }
     uint32_t i = step_at(&j, position);
-    const cpu_step *step = &m->steps[i];
+    const rp_cpu_step *step = &m->steps[i];
     t.call.walk = step->walks[j.number & 1];
     if (member && m->shares_fit) t.call.walk.squeezed = NULL;
     t.as_row = t.call.walk.squeezed || step->is_small;
     t.kernel = &step->kernel;
-    t.call.args = m->args + m->program->steps[i].first_arg;
+    t.call.args = rp_cpu_args_of(m, i);
     t.call.held = &(int64_t){0};
     t.call.first_site = m->program->steps[i].first_site;
     if (member && step->parts) {

@@ -87,12 +87,12 @@ static inline void rp_cpu_look_ahead(rp_cpu_block *block) {
 }
 
 // One row of a product, by some strips that have `cols` columns each: to = start + the sum of each
-// piece in turn. These two, of which `start` may be NULL, are at the strip that is taken first.
+// piece in turn. These two, of which `start` may be NULL, are at the strip that is taken first,
+// and each is `leap` strips after the one before.
 typedef struct rp_cpu_row {
   float *to;
   const float *a, *start;
-  int64_t run, piece, width, cols, strips;
-  bool backwards;
+  int64_t run, piece, width, cols, strips, leap;
 } rp_cpu_row;
 
 typedef struct rp_cpu_isa {
@@ -141,8 +141,8 @@ typedef struct rp_cpu_isa {
   // it as their target. Other targets are passed over.
   void (*scatter)(rp_cpu_op op, rp_cpu_rows to, int64_t places, const float *updates,
                   const int64_t *targets, int64_t count);
-  // One row of a cell, at which each view starts, or is NULL.
-  void (*cell)(rp_cpu_cell_kind kind, float *const *views, int64_t cols);
+  // Some columns of one row of a cell, at which each view starts, or is NULL.
+  void (*cell)(rp_cpu_cell_kind kind, float *const *views, int64_t first, int64_t end);
   // Winograd's transforms of one tile: from its (side + 2)^2 pixels to as many points, `pitch`
   // apart; and from dense points of `width` floats to lines of `side` pixels, `pitch` apart.
   void (*to_points)(int side, float *to, int64_t pitch, const float *const *pixels,

@@ -11,6 +11,8 @@ rp_status rp_cpu_decode_product(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 rp_status rp_cpu_decode_winograd(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 rp_status rp_cpu_decode_attention(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 rp_status rp_cpu_decode_cell(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
+// Sets `at` to where each of a cell's views has this row, or to NULL.
+void rp_cpu_cell_row(const rp_cpu_cell *p, const rp_cpu_memory *args, int64_t unit, float **at);
 
 // The product of the sizes, or -1 if one is not positive or it is past any memory.
 int64_t rp_cpu_volume(const int64_t *sizes, size_t count);

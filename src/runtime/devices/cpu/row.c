@@ -19,7 +19,7 @@ bool rp_cpu_row_is_small(const rp_cpu_kernel *kernel) {
   return p->run * p->result.cols * (int64_t)sizeof(float) <= RP_CPU_STREAMED_BYTES;
 }
 
-static bool only_adds_bias(const rp_cpu_result *r) {
+bool rp_cpu_only_adds_bias(const rp_cpu_result *r) {
   return r->activation == RP_CPU_CLAMP && r->lo == -INFINITY && r->hi == INFINITY &&
          r->residual.memory == RP_NONE;
 }
@@ -31,6 +31,7 @@ void rp_cpu_run_row(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_
   const rp_cpu_result *r = &p->result;
   const rp_cpu_walk walk = call->walk;
   int64_t strips = rp_cpu_strips(r), width = r->width, whole = r->cols / width;
+  int64_t pieces = rp_cpu_pieces(p);
   int32_t entry = *(const int32_t *)call->args[p->table].data;
   rp_cpu_cursor cursor;
   rp_cpu_cursor_start(&cursor, r, &kernel->nests[0], call,
@@ -45,7 +46,7 @@ void rp_cpu_run_row(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_
     rp_cpu_cursor_seek(&cursor, unit / strips);
     rp_cpu_rows sums = {(float *)call->scratch, cols};
     rp_cpu_ending ending = rp_cpu_cursor_ending(&cursor, 0, col, sums);
-    rp_cpu_row row = {.to = (only_adds_bias(r) ? ending.to : sums).data + lane,
+    rp_cpu_row row = {.to = (rp_cpu_only_adds_bias(r) ? ending.to : sums).data + lane,
                       .a = rp_cpu_cursor_rows(&cursor, &p->a, 0, entry).data,
                       .start = rp_cpu_rows_at(ending.start, 0, lane).data,
                       .run = p->run,
@@ -53,14 +54,14 @@ void rp_cpu_run_row(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_
                       .width = width,
                       .cols = rp_min(width, cols),
                       .strips = count,
-                      .backwards = walk.backwards};
+                      .leap = walk.backwards ? -1 : 1};
     if (walk.squeezed)
-      rp_cpu_sum_squeezed(&row, walk.squeezed[unit],
-                          first < end ? walk.squeezed[following] : walk.next);
+      rp_cpu_sum_squeezed(&row, walk.squeezed + unit * pieces, pieces,
+                          first < end ? walk.squeezed[following * pieces] : walk.next);
     else
       call->isa->sum_row(&row, rp_cpu_cursor_rows(&cursor, &p->b, strip, 0).data, p->b.pitch);
     ending.start.data = NULL;
-    if (!only_adds_bias(r)) call->isa->finish(&ending, sums, 1, cols);
+    if (!rp_cpu_only_adds_bias(r)) call->isa->finish(&ending, sums, 1, cols);
     rp_cpu_cursor_close(&cursor, 0, col, 1, cols, sums);
   }
 }

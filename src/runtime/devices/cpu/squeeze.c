@@ -13,7 +13,6 @@ enum { LINE = 64, LANES = 16, TOPS = 16, LONGEST_PIECE = 512, LEAST_STEPS = 32, 
 // A strip is its pieces, and has only the vectors that have columns in them.
 typedef struct {
   uint8_t tops[TOPS];
-  uint32_t bytes, bytes_before; // Of the strip and of the one before, in its first piece.
   uint16_t header_lines;
   uint16_t turns[]; // So many come before each plain step, and at the end, where LAST is added.
 } piece;
@@ -41,12 +40,13 @@ bool rp_cpu_squeeze_alike(const rp_cpu_kernel *a, const rp_cpu_kernel *b) {
 }
 
 static size_t starts_bytes(const rp_cpu_kernel *kernel) {
-  return whole_lines((size_t)(kernel->units + 1) * sizeof(char *));
+  return whole_lines((size_t)(kernel->units * rp_cpu_pieces(kernel->parameters) + 1) *
+                     sizeof(char *));
 }
 
 size_t rp_cpu_squeezed_bytes(const rp_cpu_kernel *kernel) {
   const rp_cpu_product *p = kernel->parameters;
-  size_t headers = (size_t)rp_ceil_div(p->run, p->block_run) *
+  size_t headers = (size_t)rp_cpu_pieces(p) *
                    whole_lines(sizeof(piece) + (size_t)(p->block_run + 1) * sizeof(uint16_t));
   return starts_bytes(kernel) +
          (size_t)kernel->units * (headers + (size_t)(p->run * p->result.width) * sizeof(float));
@@ -120,27 +120,25 @@ static char *squeeze_piece(piece *to, source *s) {
   return (char *)words;
 }
 
-char *rp_cpu_squeeze(const rp_cpu_kernel *kernel, const rp_cpu_memory *args, char *to) {
+char *rp_cpu_squeeze_piece(const rp_cpu_kernel *kernel, const rp_cpu_memory *args, int64_t index,
+                           char *to) {
   const rp_cpu_product *p = kernel->parameters;
   const rp_cpu_result *r = &p->result;
   rp_cpu_cursor cursor = {.result = r, .call = &(rp_cpu_call){.args = args}};
+  int64_t unit = index / rp_cpu_pieces(p), k = index % rp_cpu_pieces(p) * p->block_run;
+  int64_t strip = unit % rp_cpu_strips(r), cols = rp_min(r->width, r->cols - strip * r->width);
+  rp_cpu_cursor_seek(&cursor, unit / rp_cpu_strips(r));
+  source s = {(const uint32_t *)rp_cpu_cursor_rows(&cursor, &p->b, strip, k * r->width).data,
+              r->width, rp_min(p->block_run, p->run - k), .vectors = (int)rp_ceil_div(cols, LANES)};
+  return squeeze_piece((piece *)to, &s);
+}
+
+char *rp_cpu_squeeze(const rp_cpu_kernel *kernel, const rp_cpu_memory *args, char *to) {
   char **starts = (char **)to;
   to += starts_bytes(kernel);
-  for (int64_t unit = 0; unit < kernel->units; unit++) {
-    int64_t strip = unit % rp_cpu_strips(r), cols = rp_min(r->width, r->cols - strip * r->width);
-    rp_cpu_cursor_seek(&cursor, unit / rp_cpu_strips(r));
-    starts[unit] = to;
-    for (int64_t k = 0; k < p->run; k += p->block_run) {
-      source s = {(const uint32_t *)rp_cpu_cursor_rows(&cursor, &p->b, strip, k * r->width).data,
-                  r->width, rp_min(p->block_run, p->run - k),
-                  .vectors = (int)rp_ceil_div(cols, LANES)};
-      to = squeeze_piece((piece *)to, &s);
-    }
-    piece *first = (piece *)starts[unit];
-    first->bytes = (uint32_t)(to - starts[unit]);
-    first->bytes_before = unit ? (uint32_t)(starts[unit] - starts[unit - 1]) : 0;
-  }
-  return starts[kernel->units] = to;
+  for (int64_t i = 0; i < kernel->units * rp_cpu_pieces(kernel->parameters); i++)
+    to = rp_cpu_squeeze_piece(kernel, args, i, *starts++ = to);
+  return *starts = to;
 }
 
 #ifdef __x86_64__
@@ -208,12 +206,15 @@ add_piece(__m512 *totals, int vectors, const float **from, const char *at, const
   return at;
 }
 
-// A strip empties the first cache, so the way to the next is all in registers or in the stream.
-VBMI static inline __attribute__((always_inline)) void
-sum_strips(const rp_cpu_row *row, const char *at, const char *after, int vectors) {
+// A strip empties the first cache, so the next one's place is read a strip ahead.
+VBMI static inline __attribute__((always_inline)) void sum_strips(const rp_cpu_row *row,
+                                                                  const char *const *places,
+                                                                  int64_t pieces, const char *after,
+                                                                  int vectors) {
   const float *first = row->a, *start = row->start;
   float *to = row->to;
-  int64_t pitch = row->backwards ? -row->width : row->width;
+  int64_t pitch = row->leap * row->width, leap = row->leap < 0 ? -pieces : pieces;
+  const char *at = *places, *end = places[pieces];
   __mmask16 masks[4], starts[4];
   EACH(j, vectors) {
     masks[j] = (__mmask16)(UINT64_MAX >> (RP_CPU_STRIP - row->cols) >> j * LANES);
@@ -221,30 +222,31 @@ sum_strips(const rp_cpu_row *row, const char *at, const char *after, int vectors
   }
   start = start ? start : to;
   for (int64_t left = row->strips; left--; to += pitch, start += pitch) {
-    const piece *header = (const piece *)at;
-    const char *end = at + header->bytes;
-    const char *next = !left ? after : pitch < 0 ? at - header->bytes_before : end;
+    places += left ? leap : 0;
+    const char *next = left ? *places : after, *next_end = places[pieces];
     __m512 totals[4];
     EACH(j, vectors)
     totals[j] = _mm512_mask_loadu_ps(_mm512_set1_ps(-0.0F), starts[j], start + j * LANES);
     for (const float *a = first; at < end;) at = add_piece(totals, vectors, &a, at, end, next);
     EACH(j, vectors) _mm512_mask_storeu_ps(to + j * LANES, masks[j], totals[j]);
-    at = next;
+    at = next, end = next_end;
   }
 }
 
-VBMI void rp_cpu_sum_squeezed(const rp_cpu_row *row, const char *at, const char *after) {
+VBMI void rp_cpu_sum_squeezed(const rp_cpu_row *row, const char *const *starts, int64_t pieces,
+                              const char *after) {
   switch ((row->cols - 1) / LANES) {
-  case 0: sum_strips(row, at, after, 1); break;
-  case 1: sum_strips(row, at, after, 2); break;
-  case 2: sum_strips(row, at, after, 3); break;
-  default: sum_strips(row, at, after, 4);
+  case 0: sum_strips(row, starts, pieces, after, 1); break;
+  case 1: sum_strips(row, starts, pieces, after, 2); break;
+  case 2: sum_strips(row, starts, pieces, after, 3); break;
+  default: sum_strips(row, starts, pieces, after, 4);
   }
 }
 
 #else
 bool rp_cpu_can_squeeze(void) { return false; }
-void rp_cpu_sum_squeezed(const rp_cpu_row *row, const char *at, const char *after) {
-  (void)row, (void)at, (void)after;
+void rp_cpu_sum_squeezed(const rp_cpu_row *row, const char *const *starts, int64_t pieces,
+                         const char *after) {
+  (void)row, (void)starts, (void)pieces, (void)after;
 }
 #endif

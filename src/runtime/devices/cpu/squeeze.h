@@ -14,9 +14,15 @@ bool rp_cpu_squeeze_alike(const rp_cpu_kernel *a, const rp_cpu_kernel *b);
 // The most room that the copy can take, a multiple of 64.
 size_t rp_cpu_squeezed_bytes(const rp_cpu_kernel *kernel);
 // Writes the copy, at a multiple of 64, and gives its end. It starts with the address of each
-// unit's strip, and of that end.
+// piece of each unit, and of that end.
 char *rp_cpu_squeeze(const rp_cpu_kernel *kernel, const rp_cpu_memory *args, char *to);
-// As an instruction set's `sum_row`, from the strip `at` on. It ends by fetching `after`.
-void rp_cpu_sum_squeezed(const rp_cpu_row *row, const char *at, const char *after);
+// Writes one of those pieces, and gives its end.
+char *rp_cpu_squeeze_piece(const rp_cpu_kernel *kernel, const rp_cpu_memory *args, int64_t index,
+                           char *to);
+// As an instruction set's `sum_row`, from the piece whose address is at `starts` on. The strips
+// are neighbours in the copy, whatever the row's leap, and have so many pieces each. It ends by
+// fetching `after`.
+void rp_cpu_sum_squeezed(const rp_cpu_row *row, const char *const *starts, int64_t pieces,
+                         const char *after);
 
 #endif

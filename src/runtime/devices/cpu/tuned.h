@@ -87,6 +87,11 @@ typedef struct rp_cpu_product {
   uint64_t finite; // The weights are known to be, so runs of zeros can be left out.
 } rp_cpu_product;
 
+// Into which a product cuts the sum over each run.
+static inline int64_t rp_cpu_pieces(const rp_cpu_product *p) {
+  return (p->run + p->block_run - 1) / p->block_run;
+}
+
 // A product of unsigned bytes less their zero point, which is also the padding, with signed bytes
 // less theirs. `a` and the runs count in bytes. A strip has a word for each column and four steps;
 // if those do not divide the run, its last word holds the last four, less any that came before.

@@ -39,11 +39,10 @@ INLINE void cell_vectors(rp_cpu_cell_kind kind, float *const *at, int64_t col, i
 #undef EACH
 }
 
-static void cell(rp_cpu_cell_kind kind, float *const *at, int64_t cols) {
-  int64_t col = 0;
-  for (; col + CELL_VECTORS * WIDTH <= cols; col += CELL_VECTORS * WIDTH)
+static void cell(rp_cpu_cell_kind kind, float *const *at, int64_t col, int64_t end) {
+  for (; col + CELL_VECTORS * WIDTH <= end; col += CELL_VECTORS * WIDTH)
     cell_vectors(kind, at, col, CELL_VECTORS, first_lanes(WIDTH));
-  for (; col < cols; col += WIDTH) cell_vectors(kind, at, col, 1, first_lanes(cols - col));
+  for (; col < end; col += WIDTH) cell_vectors(kind, at, col, 1, first_lanes(end - col));
 }
 
 #endif

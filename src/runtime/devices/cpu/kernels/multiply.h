@@ -216,7 +216,7 @@ static void sum_row(const rp_cpu_row *row, const float *b, int64_t b_pitch) {
   enum { EACH = RP_CPU_CHUNK / WIDTH, MOST = EACH > 2 ? 2 : 4 }; // In chunks.
   for (int64_t i = 0; i < row->strips; i++)
     for (int64_t lane = 0; lane < row->cols; lane += MOST * RP_CPU_CHUNK) {
-      int64_t strip = row->backwards ? -i : i, left = row->cols - lane;
+      int64_t strip = i * row->leap, left = row->cols - lane;
       UNROLLED(n, MOST)
       if (rp_min((left - 1) / RP_CPU_CHUNK, MOST - 1) == n)
         sum_vectors(row, b + strip * b_pitch + lane, strip * row->width + lane, left,

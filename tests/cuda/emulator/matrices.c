@@ -96,6 +96,22 @@ void emu_load_matrices(unsigned *words, const char *row, int transposed) {
   emu_together(32, "ldmatrix", &(matrix_load){words, row, transposed}, load_matrices);
 }
 
+static void store_transposed(thread *first) {
+  for (int lane = 0; lane < 16; lane++) {
+    char *row = (char *)((const matrix_load *)first[lane].operands)->row;
+    emu_shared_words(first->block, row, 16, 16);
+    emu_access_shared(first + lane, row, 16, true);
+    for (int g = 0, c = lane % 8; g < 8; g++) {
+      const matrix_load *holder = first[4 * g + c / 2].operands;
+      ((uint16_t *)row)[g] = (uint16_t)(holder->words[lane / 8] >> c % 2 * 16);
+    }
+  }
+}
+
+void emu_store_transposed(char *row, const unsigned *words) {
+  emu_together(32, "stmatrix", &(matrix_load){(unsigned *)words, row, true}, store_transposed);
+}
+
 typedef struct fragments {
   enum emu_element element;
   float *d;
@@ -199,9 +215,13 @@ static void start_product(thread *lanes) {
       place_a(o->element, a_values, lane, own->a_words);
       continue;
     }
-    const uint32_t *words = hold(b, piece_of(b, o->a, false, lanes->index % 128 + lane), 1);
-    float *at = &a_values[lane / 2][lane % 2 * 8];
-    for (int j = 0; j < 4; j++) unpack(o->element, words[j], at + 2 * j, at + 2 * j + 1);
+    const uint32_t *words =
+        hold(b, piece_of(b, o->a, o->a_transposed, lanes->index % 128 + lane), 1);
+    for (int j = 0; j < 4; j++) {
+      float *at = o->a_transposed ? &a_values[lane / 16 * 8 + 2 * j][lane % 16]
+                                  : &a_values[lane / 2][lane % 2 * 8 + 2 * j];
+      unpack(o->element, words[j], at, at + (o->a_transposed ? 16 : 1));
+    }
   }
   multiply(p->sums, a_values, b_values, o->columns);
 }
@@ -210,7 +230,8 @@ static void group_product(thread *first) {
   const struct emu_group_product *p = first->operands;
   REQUIRE(p->columns % 8 == 0 && p->columns >= 8 && p->columns <= 256, "no wgmma has %d columns",
           p->columns);
-  REQUIRE(!p->b_transposed || p->element != EMU_TF32, "wgmma cannot transpose TF32");
+  REQUIRE(!(p->a_transposed || p->b_transposed) || p->element != EMU_TF32,
+          "wgmma cannot transpose TF32");
   for (int i = 1; i < 128; i++) {
     const struct emu_group_product *own = first[i].operands;
     REQUIRE(own->a == p->a && own->b == p->b && own->adds == p->adds,
@@ -226,7 +247,8 @@ static void finish_product(thread *lanes, product *p) {
   for (int i = 0; i < 2 * o->columns; i++)
     emu_shared_words(b, piece_of(b, o->b, o->b_transposed, i), 16, 16)->products--;
   for (int i = 0; !o->a_words && i < 32; i++)
-    emu_shared_words(b, piece_of(b, o->a, false, lanes->index % 128 + i), 16, 16)->products--;
+    emu_shared_words(b, piece_of(b, o->a, o->a_transposed, lanes->index % 128 + i), 16, 16)
+        ->products--;
   for (int lane = 0; !p->continued && lane < 32; lane++)
     for (int i = 0; i < o->columns / 2; i++) {
       uint32_t bits;

@@ -97,6 +97,16 @@ void emu_access_shared(thread *by, const void *at, size_t bytes, bool writes) {
   }
 }
 
+// Atomics do not race with each other. The word then counts as written by no warp of the block.
+void emu_shared_keep_most(unsigned *at, unsigned x) {
+  enum { ANY_WRITER = MOST_THREADS + 1 };
+  word *w = emu_shared_words(emu.self->block, at, 4, 4);
+  if (w->writer == ANY_WRITER) w->written_in--;
+  emu_access_shared(emu.self, at, 4, true);
+  w->writer = ANY_WRITER;
+  if (*at < x) *at = x;
+}
+
 static inline void check(const void *at, size_t bytes, bool writes) {
   if ((uintptr_t)at - (uintptr_t)emu.stacks < (size_t)MOST_BLOCKS * MOST_THREADS * STACK_BYTES)
     return;

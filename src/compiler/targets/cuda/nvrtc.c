@@ -32,6 +32,8 @@
   X(stream)                                                                                        \
   X(product)                                                                                       \
   X(attention)                                                                                     \
+  X(short_attention)                                                                               \
+  X(softmax)                                                                                       \
   X(routines)
 
 #define DECLARE_HEADER(name) extern const char rp_source_##name[];

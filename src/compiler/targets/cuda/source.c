@@ -30,8 +30,7 @@ void rp_cuda_define_products(rp_cuda_source *s, rp_tile_element element, int col
   rp_text_add(text, "#define GROUP_PRODUCT \"m64n%dk%d.f32.%s.%s {", columns, wide ? 8 : 16, type,
               type);
   for (int i = 0; i < sums; i++) rp_text_add(text, "%s%%%d", i ? "," : "", i);
-  rp_text_add(text, "}, %%%d, %%%d, p, 1, 1%s\"\n#define GROUP_SUMS(d) ", sums, sums + 1,
-              wide ? "" : ", 0, 0");
+  rp_text_add(text, "}, %%%d, %%%d, p, 1, 1\"\n#define GROUP_SUMS(d) ", sums, sums + 1);
   for (int i = 0; i < sums; i++)
     rp_text_add(text, "%s\"+f\"(d[%d][%d])", i ? "," : "", i / 4, i % 4);
   rp_text_add(text, "\n");

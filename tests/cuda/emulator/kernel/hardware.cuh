@@ -85,6 +85,12 @@ template <Element ELEMENT> DEVICE void warp_product(float (&d)[4], Words a, u32 
 
 DEVICE bool elect_lane() { return emu_elect(); }
 
+DEVICE void store_transposed(char *row, u32 first, u32 second) {
+  u32 words[] = {first, second};
+  emu_store_transposed(row, words);
+}
+DEVICE void shared_keep_most(u32 *word, u32 x) { emu_shared_keep_most(word, x); }
+
 DEVICE void barrier_init(u64 *barrier, int arrivals) { emu_barrier_init(barrier, arrivals); }
 DEVICE void barrier_publish() { emu_barrier_publish(); }
 DEVICE void barrier_arrive(u64 *barrier) { emu_barrier_arrive(barrier, 0); }
@@ -136,10 +142,10 @@ template <int PENDING> DEVICE void group_wait() { emu_group_wait(PENDING); }
 DEVICE void group_pin(float &) {}
 DEVICE void group_pin(u32 &) {}
 
-template <Element ELEMENT>
+template <Element ELEMENT, bool TRANSPOSED = false>
 DEVICE void group_product(float (&d)[GROUP_COLUMNS / 8][4], u64 a, u64 b, bool adds) {
   struct emu_group_product product = {
-      emu_element_of<ELEMENT>(), GROUP_COLUMNS, adds, false, d[0], nullptr, a, b};
+      emu_element_of<ELEMENT>(), GROUP_COLUMNS, adds, false, d[0], nullptr, a, b, TRANSPOSED};
   emu_group_product(&product);
 }
 template <Element ELEMENT> DEVICE void group_product_across(float (*d)[4], Words a, u64 b) {

@@ -34,6 +34,8 @@ int emu_elect(void);
 void emu_cluster_arrive(void);
 void emu_cluster_wait(void);
 
+void emu_shared_keep_most(unsigned *at, unsigned x);
+
 void emu_copy(char *to, const char *from, int wanted);
 void emu_copy_commit(void);
 void emu_copy_wait(unsigned pending);
@@ -49,6 +51,7 @@ int emu_barrier_test(void *barrier, int parity);
 void emu_send(char *to, void *barrier, unsigned rank, const void *words, int size);
 
 void emu_load_matrices(unsigned *words, const char *row, int transposed);
+void emu_store_transposed(char *row, const unsigned *words);
 void emu_warp_product(enum emu_element element, float *d, const unsigned *a, const unsigned *b);
 
 struct emu_group_product {
@@ -57,6 +60,7 @@ struct emu_group_product {
   float *d;
   const unsigned *a_words; // NULL if `a` describes the operand.
   unsigned long a, b;
+  int a_transposed;
 };
 void emu_group_registers(unsigned count);
 void emu_proxy_fence(void);

@@ -4,25 +4,21 @@
 // merged at the end.
 //
 // The printed kernel calls `start`; then for each tile of keys `multiply`, the printed score on
-// each of `scores`, and `accumulate`; then `finish`; and then `sums` in each pass. It defines:
-//   QUERIES, KEYS, CHANNELS  how many there are
-//   DEPTH                    the 32-byte steps of a query
+// each of `scores`, and `accumulate`; then `finish`; and then `sums` in each pass. Beside what
+// softmax.cuh lists, it defines:
 //   WARPS_Q, WARPS_K, SPAN   the warps, and the keys that one takes at a time
 //   SPLIT                    the blocks of a cluster, which divide the tiles of keys evenly
 //   STAGES                   the tiles of keys and values that shared memory holds
 //   BULK                     whether the copy engine loads them, so that warps need not keep step
 //   TURNS                    with that, whether warpgroups take turns on the tensor cores
 //   DOWN_Q, DOWN_K, DOWN_V   without it, see fill_tile
-//   SCALE_BITS               a positive float that is still to multiply the printed scores
-//   LANES, LAUNCH_AT, SHARED_BYTES
 #pragma once
-#include "tile.cuh"
+#include "softmax.cuh"
 
 constexpr int TILE_Q = 16 * WARPS_Q, TILE_K = SPAN * WARPS_K,
               TILES = ceil_div(KEYS, TILE_K) / SPLIT;
 constexpr int PARTS = SPLIT * WARPS_K;
-constexpr int WIDTH = ceil_div(CHANNELS, 16) * 16, PITCH = WIDTH + 8;
-constexpr int K_PANELS = ceil_div(DEPTH, 4), V_PANELS = ceil_div(WIDTH, 64);
+constexpr int PITCH = WIDTH + 8;
 constexpr int Q_BYTES = K_PANELS * TILE_Q * 128, K_BYTES = K_PANELS * TILE_K * 128;
 constexpr int STAGE_BYTES = K_BYTES + V_PANELS * TILE_K * 128,
               BARRIERS_AT = SHARED_BYTES - 16 * (STAGES + 3);
@@ -37,14 +33,6 @@ static_assert(BARRIERS_AT >= WARPS_K * TILE_Q * PITCH * 4, "the sums fit");
 #ifdef GROUP_COLUMNS
 static_assert(WARPS_Q % 4 == 0 && WIDTH % 64 == 0 && SPAN == GROUP_COLUMNS, "whole warpgroups");
 #endif
-
-// What scores are measured from. While all are masked any finite number serves.
-DEVICE float origin_of(float largest) { return largest == to_float(0xff800000u) ? 0.0f : largest; }
-DEVICE float scale_in_bits() { return to_float(SCALE_BITS) * 1.442695041f; }
-// The difference comes first: a mask may be as low as a float goes.
-DEVICE float weight_of(float score, float origin) {
-  return fast_exp2((score - origin) * scale_in_bits());
-}
 
 struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
   typedef Ring<STAGES, RING, BARRIERS_AT> Place;
@@ -85,13 +73,6 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
 
   static DEVICE char *keys_at(Place place) {
     return shared_memory() + Q_BYTES + place.stage * STAGE_BYTES;
-  }
-
-  template <int ROWS, int PANELS, class Load>
-  static DEVICE void load_boxes(char *tile, int row, u64 *barrier, Load load) {
-#pragma unroll
-    for (int panel = 0; panel < PANELS; panel++)
-      load(row, panel, tile + panel * ROWS * 128, barrier);
   }
 
   // All threads ask for the next tile of keys and values. The queries come with the first.
@@ -196,10 +177,6 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
       float &score = scores[0][j / 2][2 * half + j % 2];
       weights[half] += score = weight_of(score, origin);
     }
-  }
-
-  static DEVICE u32 pack(const float *pair) {
-    return ELEMENT == F16 ? pack_f16(pair[0], pair[1]) : pack_bf16(pair[0], pair[1]);
   }
 
   // Any origin serves whose weights fit 16 bits, so the last one is tried, at half the cost. False,

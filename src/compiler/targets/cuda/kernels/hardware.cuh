@@ -219,6 +219,19 @@ DEVICE bool elect_lane() {
   return elected;
 }
 
+// Two 8x8 matrices of 16-bit elements, each transposed. Lane 8 * i + r gives the address for column
+// r of matrix i.
+DEVICE void store_transposed(char *row, u32 first, u32 second) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1,%2};" ::"r"(shared_address(row)),
+      "r"(first), "r"(second)
+      : "memory");
+}
+// Stores `x` if the word, in shared memory, is less.
+DEVICE void shared_keep_most(u32 *word, u32 x) {
+  asm volatile("red.shared.max.u32 [%0], %1;" ::"r"(shared_address(word)), "r"(x) : "memory");
+}
+
 // A barrier in shared memory. A phase ends when all arrivals and all expected bytes have come.
 DEVICE void barrier_init(u64 *barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)),
@@ -327,7 +340,7 @@ DEVICE void send_16(char *to, u64 *barrier, int rank, Words v) {
 // bytes. An asm statement cannot be made by a template, so the source spells out the parts of one:
 //   GROUP_COLUMNS    48
 //   GROUP_TYPE       "f16"
-//   GROUP_PRODUCT    "m64n48k16.f32.f16.f16 {%0,...,%23}, %24, %25, p, 1, 1, 0, 0"
+//   GROUP_PRODUCT    "m64n48k16.f32.f16.f16 {%0,...,%23}, %24, %25, p, 1, 1"
 //   GROUP_ADDS       "%26"
 //   GROUP_SUMS(d)    "+f"(d[0][0]), ..., "+f"(d[5][3])
 #ifdef GROUP_COLUMNS
@@ -351,13 +364,22 @@ template <int PENDING> DEVICE void group_wait() {
 DEVICE void group_pin(float &sum) { asm volatile("" : "+f"(sum)::"memory"); }
 DEVICE void group_pin(u32 &word) { asm volatile("" : "+r"(word)::"memory"); }
 
-// d = a * b, plus d if `adds`: 64 rows of a, GROUP_COLUMNS rows of b, and 32 bytes of each.
-template <Element ELEMENT>
+// d = a * b, plus d if `adds`: 64 rows of a, GROUP_COLUMNS rows of b, and 32 bytes of each. If `a`
+// is TRANSPOSED, which takes 16-bit elements, it is 16 rows of depth by 64 columns.
+template <Element ELEMENT, bool TRANSPOSED = false>
 DEVICE void group_product(float (&d)[GROUP_COLUMNS / 8][4], u64 a, u64 b, bool adds) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, " GROUP_ADDS ", 0;"
-               " wgmma.mma_async.sync.aligned." GROUP_PRODUCT ";}"
-               : GROUP_SUMS(d)
-               : "l"(a), "l"(b), "r"((int)adds));
+#define PRODUCT(layouts)                                                                           \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, " GROUP_ADDS ", 0;"                                  \
+               " wgmma.mma_async.sync.aligned." GROUP_PRODUCT layouts ";}"                         \
+               : GROUP_SUMS(d)                                                                     \
+               : "l"(a), "l"(b), "r"((int)adds))
+  if constexpr (ELEMENT == TF32)
+    PRODUCT("");
+  else if constexpr (TRANSPOSED)
+    PRODUCT(", 1, 0");
+  else
+    PRODUCT(", 0, 0");
+#undef PRODUCT
 }
 
 // d += a * b with a in registers, as for warp_product, and b as 16 rows of depth by 64 columns.

@@ -68,9 +68,4 @@ DEVICE void group_chunk(float (&d)[DOWN][GROUP_COLUMNS / 8][4], u32 p, u32 q, bo
     }
   group_commit();
 }
-
-template <int DOWN, int ACROSS> DEVICE void group_pin(float (&d)[DOWN][ACROSS][4]) {
-#pragma unroll
-  for (int i = 0; i < DOWN; i++) group_pin(d[i]);
-}
 #endif

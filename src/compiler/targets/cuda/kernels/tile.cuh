@@ -72,6 +72,10 @@ template <int ACROSS> DEVICE void group_pin(float (&d)[ACROSS][4]) {
 #pragma unroll
   for (int j = 0; j < ACROSS * 4; j++) group_pin(d[j / 4][j % 4]);
 }
+template <int DOWN, int ACROSS> DEVICE void group_pin(float (&d)[DOWN][ACROSS][4]) {
+#pragma unroll
+  for (int i = 0; i < DOWN; i++) group_pin(d[i]);
+}
 #endif
 
 // A place in a ring of STAGES stages that the copy engine fills and warps empty, through barriers

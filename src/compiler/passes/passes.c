@@ -21,6 +21,7 @@ static const struct {
     {"hoisting constants", rp_hoist_constants},
     {"merging siblings", rp_merge_siblings},
     {"inlining the siblings' views", rp_inline_views},
+    {"padding channels", rp_pad_channels},
     {"choosing precision", rp_choose_precision},
     {"choosing layouts", rp_choose_layouts},
 };

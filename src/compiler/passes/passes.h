@@ -26,6 +26,7 @@ void rp_return_halves(const rp_pipeline *p);
 void rp_drop_repeats(const rp_pipeline *p);
 void rp_recognise_attention(const rp_pipeline *p);
 void rp_merge_siblings(const rp_pipeline *p);
+void rp_pad_channels(const rp_pipeline *p);
 void rp_hoist_constants(const rp_pipeline *p);
 void rp_choose_precision(const rp_pipeline *p);
 void rp_choose_layouts(const rp_pipeline *p);

@@ -36,6 +36,7 @@ void rp_epilogue_divide(rp_epilogue *e, int lines, int width, int threads) {
   e->lanes = 4;
   RP_EACH (store, e->node->stores)
     if (rp_dtype_size(store->value->type) <= 2 && lines * width > 4 * threads) e->lanes = 8;
+  if (e->paired) width /= 2, e->lanes = 4;
   while (e->elements.size % e->lanes) e->lanes /= 2;
   e->passes = (int)rp_ceil_div(lines, rp_max(threads / (width / e->lanes), 1));
 }
@@ -67,9 +68,10 @@ static void print_pass(rp_printer *p, const rp_epilogue *e, const char *pass, rp
   rp_open(p, "if (%s)", call(p, e, "live", pass));
   rp_line(p, "auto sums = %s;", call(p, e, "sums", pass));
   if (e->result) rp_line(p, "float top = %s;", call(p, e, "top", pass));
-  for (int lane = 0; lane < e->lanes; lane++) {
-    rp_bind(p, rp_fold_result(g, e->result * e->lanes + lane, RP_F32),
-            (rp_printed){.name = rp_arena_format(g->arena, "sums.at[%d]", lane)});
+  for (int lane = 0, sum = 0; lane < e->lanes; lane++) {
+    for (int fold = e->result; fold <= e->result + e->paired; fold++)
+      rp_bind(p, rp_fold_result(g, fold * e->lanes + lane, RP_F32),
+              (rp_printed){.name = rp_arena_format(g->arena, "sums.at[%d]", sum++)});
     if (e->result)
       rp_bind(p, rp_fold_result(g, e->lanes + lane, RP_F32), (rp_printed){.name = "top"});
   }
@@ -135,7 +137,7 @@ static void print_slices(rp_printer *p, const rp_epilogue *e, const char *const 
     const char *pass = rp_arena_format(arena, "%s, %d", slices[i / e->passes], i % e->passes);
     rp_line(p, "%s;", call(p, e, "stage", pass));
     print_pass(p, &at[i / e->passes], pass, lines[i % e->passes]);
-    words += taken[i] + e->lanes / 2; // Its sums are gone too.
+    words += taken[i] + (e->lanes << e->paired) / 2; // Its sums are gone too.
   }
 }
 

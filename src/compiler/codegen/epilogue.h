@@ -11,7 +11,8 @@ typedef struct rp_epilogue {
   rp_group lines, elements;
   rp_expr with[RP_MAX_VARS]; // The variables of neither group.
   int lanes, passes;
-  int result; // The fold that `sums` gives.
+  int result;  // The fold that `sums` gives.
+  bool paired; // Whether it gives folds 0 and 1 in turn, and so twice as many sums as lanes.
   rp_expr vector;
   bool plain_calls; // The dialect has no methods, so block.line is block_line.
 } rp_epilogue;

@@ -195,6 +195,13 @@ static const char *binary(rp_printer *p, rp_expr e) {
     const char *gated = gated_by_erf(p, e->args[side], e->args[!side]);
     if (gated) return gated;
   }
+  if (p->relaxed && e->op == RP_OP_ADD && x->op == RP_OP_TANH &&
+      y == rp_number(p->graph, RP_F32, 1)) {
+    rp_expr inside = x->args[0];
+    rp_expr slope = rp_number(p->graph, RP_F32, take_factors(&inside));
+    if (slope->f > 1e-6 && slope->f < 1e6)
+      return TEXT("fast_raised_tanh(%s, %s)", rp_print(p, inside), literal(p, slope));
+  }
   bool wide = x->type == RP_I64 &&
               !(rp_fits_int(x) && rp_fits_int(y) && (rp_fits_int(e) || e->type == RP_BOOL));
   const char *type = wide ? "i64" : rp_type_text(x);

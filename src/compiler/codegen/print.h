@@ -5,7 +5,8 @@
 //   numbers    bits, to_float, to_double, to_i64, to_u64, f16_low, f16_high, pack_f16, the same for
 //              bf16, round_f16, rounded, least, most, magnitude, times, floor_div, floor_mod,
 //              shift_left, shift_right, C's math functions, and fast_ forms of div, exp, expm1,
-//              erf, sqrt and tanh, with fast_gated(x, s) for x * (erf(s * x) + 1)
+//              erf, sqrt and tanh, with fast_gated(x, s) for x * (erf(s * x) + 1) and
+//              fast_raised_tanh(x, s) for tanh(s * x) + 1
 //   memory     load_N, early_N and store_N for N of 1, 2, 4, 8 and 16 bytes, on the arguments aK
 //   blocks     thread_index, block_index, block_barrier, shuffle, shared_put, shared_get
 // The kernel declares a bool okK, at first true, for each fault site of its step.

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "compiler/codegen/epilogue.h"
 #include "compiler/codegen/loops.h"
 #include "compiler/codegen/operand.h"
 #include "compiler/graph/hazards.h"
@@ -11,13 +12,12 @@
 // the teams that share MOST_POINTS.
 enum { MOST_FOLDS = 4, MOST_REDONE = 1 << 22, MOST_POINTS = 1 << 24, LONGEST_ROW = 1 << 13 };
 
-// The plain node that computes the load's value for `reader` and nothing else, or NULL.
+// The node, attention aside, that computes the load's value for `reader` and nothing else, or NULL.
 static rp_node *private_producer(rp_graph *g, const rp_node *reader, rp_expr load) {
   const rp_value *value = load->value;
   rp_node *node = value->node;
   return node && !value->constant && value->port < 0 && value->users.count == 1 &&
-                 node->stores.count == 1 &&
-                 (node->kind == RP_KIND_MAP || node->kind == RP_KIND_REDUCE) &&
+                 node->stores.count == 1 && node->kind != RP_KIND_ATTENTION &&
                  rp_is_int(rp_load_gate(g, load), true) &&
                  rp_loads_can_wait(g, rp_node_loads(g, node), node, reader)
              ? node
@@ -100,7 +100,7 @@ static void absorb_operand(rp_graph *g, rp_node *node, rp_expr load) {
   rp_exprs loads = producer ? rp_node_loads(g, node) : (rp_exprs){0};
   RP_EACH (other, loads)
     if ((*other)->value == load->value && *other != load) return;
-  if (!producer || !rp_locate(g, load, with) ||
+  if (!producer || producer->kind == RP_KIND_CONTRACT || !rp_locate(g, load, with) ||
       (producer->folds.count
            ? points > MOST_POINTS || node->folds.count + producer->folds.count > MOST_FOLDS ||
                  !rows_agree(g, node, producer, with)
@@ -182,6 +182,40 @@ static bool absorb_sums(rp_graph *g, rp_node *map, rp_exprs loads, const rp_node
   rp_node_add_origins(g, joined, product);
   *map = *joined;
   return true;
+}
+
+// Whether the node's two folds are products of one activation with weights, with the same columns
+// for each, along which the node's results are contiguous.
+static bool is_gated(rp_graph *g, const rp_node *node) {
+  rp_contraction c[2];
+  rp_node half = *node;
+  half.kind = RP_KIND_CONTRACT, half.folds.count = 1;
+  for (int i = 0; i < 2; i++, half.folds.items++)
+    if (node->folds.count != 2 || !rp_contraction_of(g, &half, &c[i]) || !rp_suits_tiles(&c[i]) ||
+        c[i].b->traits != RP_HAS_LOAD || c[i].a->op != RP_OP_LOAD)
+      return false;
+  return c[0].a == c[1].a && c[0].b->vars == c[1].b->vars && c[0].b->type == c[1].b->type &&
+         rp_epilogue_cost(g, node, &c->m, &c->n).along;
+}
+
+void rp_join_gated_products(rp_graph *g) {
+  RP_EACH (at, g->nodes) {
+    rp_node *node = *at;
+    if (node->kind != RP_KIND_MAP && node->kind != RP_KIND_CONTRACT) continue;
+    rp_exprs loads = rp_node_loads(g, node);
+    RP_EACH (load, loads) {
+      const rp_node *product =
+          (*load)->vars & rp_inner_vars(node) ? NULL : private_producer(g, node, *load);
+      if (!product || product->kind != RP_KIND_CONTRACT || product->folds.count > 1) continue;
+      rp_node *joined = rp_node_copy(g, node);
+      g->origin = node->origins.items[0];
+      if (!absorb_sums(g, joined, loads, product) || !is_gated(g, joined)) continue;
+      joined->kind = RP_KIND_CONTRACT, joined->product = product->product;
+      *node = *joined;
+      break;
+    }
+  }
+  rp_graph_sweep(g);
 }
 
 bool rp_is_thin(rp_graph *g, const rp_node *node) {

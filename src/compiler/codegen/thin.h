@@ -13,5 +13,8 @@ rp_expr rp_recomputed(rp_graph *g, rp_expr load);
 bool rp_attention_is_thin(const rp_emitter *e, const rp_node *node, const rp_attention *a);
 // Turns each into a plain sum over packed weights, and leaves the graph swept.
 void rp_join_thin_products(rp_emitter *e);
+// Two products of one activation that fill tiles, and whose results meet in one store, become one
+// contraction with two folds. That is how a gated unit ends. It leaves the graph swept.
+void rp_join_gated_products(rp_graph *g);
 
 #endif

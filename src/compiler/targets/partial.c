@@ -34,7 +34,8 @@ static rp_expr only_load(rp_graph *g, const rp_node *node, rp_expr *with) {
 
 bool rp_can_defer_sums(rp_graph *g, const rp_node *node) {
   rp_expr with[RP_MAX_VARS];
-  return node->outer + node->inner < RP_MAX_VARS && only_load(g, node, with);
+  return node->folds.count == 1 && node->outer + node->inner < RP_MAX_VARS &&
+         only_load(g, node, with);
 }
 
 void rp_defer_sums(rp_graph *g, rp_node *node, int parts, rp_expr part) {

@@ -90,6 +90,26 @@ static rp_value *gated_unit(rp_graph *g, rp_dtype type) {
                 rp_mul(g, gate, AT(both, row, rp_with(g, RP_OP_ADD, unit, hidden))));
 }
 
+// The same for many rows, with the halves in one matrix or in two, and with biases.
+static rp_value *gated_tiles(rp_graph *g, rp_dtype type) {
+  int64_t rows = ONE_OF(9, 64, 300), width = ONE_OF(40, 200), hidden = ONE_OF(7, 36, 64, 100);
+  int64_t apart = random_below(2), columns = hidden * (2 - apart);
+  rp_value *x = random_input(g, type, SHAPE(rows, width)), *sums[2];
+  rp_expr v[3], halves[2];
+  rp_vars(g, SHAPE(rows, columns, width), 0, v);
+  for (int i = 0; i <= apart; i++)
+    sums[i] = rp_contract(g, RP_F32, SHAPE(rows, columns), SHAPE(width), AT(x, v[0], v[2]),
+                          AT(random_weight(g, RP_F32, SHAPE(columns, width)), v[1], v[2]));
+  rp_expr unit = rp_var(g, 1, hidden);
+  for (int i = 0; i < 2; i++)
+    halves[i] =
+        rp_add(g, AT(sums[i * apart], v[0], rp_with(g, RP_OP_ADD, unit, i * !apart * hidden)),
+               AT(random_weight(g, RP_F32, SHAPE(hidden)), unit));
+  rp_expr gate =
+      rp_with(g, RP_OP_ADD, rp_unary(g, RP_OP_TANH, rp_mul(g, halves[0], number(g, 0.2))), 1);
+  return rp_map(g, type, SHAPE(rows, hidden), rp_mul(g, gate, halves[1]));
+}
+
 // Layers for a few rows. Some are normed, and some take in an earlier layer or another input.
 static rp_value *small_network(rp_graph *g, rp_dtype type) {
   int64_t rows = ONE_OF(1, 1, 1, 3);
@@ -168,7 +188,7 @@ static rp_value *convolutions_of(rp_graph *g, rp_dtype type, int64_t groups) {
 static rp_value *windows(rp_graph *g, rp_dtype type) {
   int64_t images = ONE_OF(1, 2), height = ONE_OF(1, 9, 12), width = ONE_OF(9, 14, 20);
   rp_value *x = random_input(g, type, SHAPE(images, 4, height, width));
-  x = convolve(g, x, ONE_OF(8, 16, 24, 32, 40, 64, 96), 1, 1, 1, type);
+  x = convolve(g, x, ONE_OF(8, 16, 18, 24, 32, 40, 64, 75, 96), 1, 1, 1, type);
   x = convolve(g, x, ONE_OF(7, 16, 40), 1, ONE_OF(2, 3, 3, 5), 1, type);
   return convolve(g, x, 8, 1, 1, 1, type);
 }
@@ -301,6 +321,8 @@ const family families[] = {{"product", .build = product},
                            {"norm", .build = norm},
                            {"long folds", long_folds, .knob = "spread"},
                            {"gated unit", .build = gated_unit},
+                           {"gated tiles", .build = gated_tiles},
+                           {"streamed gates", gated_tiles, "teams", .multiprocessors = 1},
                            {"small network", .build = small_network},
                            {"product into a norm", .build = product_into_norm},
                            {"convolutions", .build = convolutions},

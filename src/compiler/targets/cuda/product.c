@@ -37,6 +37,7 @@ static rp_product describe(rp_emitter *e, const rp_node *node, const rp_operand 
   p.along = cost.along, p.result_bytes = cost.bytes, p.operations = cost.operations;
   if (p.math != RP_MATH_CORES && p.weight[1] && !p.weight[0])
     rp_operand_has_map(g, sides, &p.windows);
+  if (node->folds.count > 1) p.along = 1, p.operations /= 2, p.result_bytes /= 2;
   // Shifted windows give lines of channels, which costs little where those are few.
   p.along |= p.windows.taps && p.rows[1] <= 8;
   if (!p.along || p.windows.taps > MOST_TAPS) p.windows.taps = 0;
@@ -152,20 +153,42 @@ static const char *name_of(rp_arena *arena, const rp_contraction *c, const rp_ti
                  : "");
 }
 
-bool rp_cuda_product(rp_emitter *e, rp_node *node) {
+// The one product whose columns are those of a gated node's two, in turn.
+static rp_node *interleaved(rp_graph *g, const rp_node *gated, const rp_contraction *first) {
+  rp_node second = *gated, *node = rp_node_copy(g, gated);
+  rp_contraction c;
+  second.folds.items++;
+  rp_contraction_of(g, &second, &c);
+  int var = first->n.vars[first->n.count - 1];
+  rp_expr with[RP_MAX_VARS] = {0}, column = rp_var(g, var, node->extents[var] *= 2);
+  with[var] = rp_with(g, RP_OP_DIV, column, 2);
+  node->folds.count = 1;
+  rp_node_substitute(g, node, with);
+  rp_expr odd = rp_with(g, RP_OP_EQ, rp_with(g, RP_OP_MOD, column, 2), 1);
+  node->folds.items->term = rp_mul(
+      g, c.a, rp_select(g, odd, rp_substitute(g, c.b, with), rp_substitute(g, first->b, with)));
+  return node;
+}
+
+bool rp_cuda_product(rp_emitter *e, rp_node *source) {
   rp_graph *g = e->graph;
   rp_contraction c;
-  if (!rp_contraction_of(g, node, &c) || !rp_suits_tiles(&c)) return false;
-  rp_tile_element element = rp_cuda_element(e, node, (rp_expr[]){c.a, c.b}, 2);
+  if (!rp_contraction_of(g, source, &c) || !rp_suits_tiles(&c)) return false;
+  rp_tile_element element = rp_cuda_element(e, source, (rp_expr[]){c.a, c.b}, 2);
   rp_dtype type = rp_element_type(element);
-  rp_operand sides[] = {rp_operand_of(node, c.a, &c.batch, &c.m, &c.k, type),
-                        rp_operand_of(node, c.b, &c.batch, &c.n, &c.k, type)};
-  const rp_value *relaid = rp_operand_relay(g, node, sides);
-  if (relaid) return rp_cuda_plain(e, relaid->node), rp_cuda_product(e, node);
+  rp_operand sides[2] = {rp_operand_of(source, c.a, &c.batch, &c.m, &c.k, type)};
+  const rp_value *relaid = rp_operand_relay(g, source, sides);
+  if (relaid) return rp_cuda_plain(e, relaid->node), rp_cuda_product(e, source);
+  const rp_group results[] = {c.m, c.n};
+  bool gated = source->folds.count > 1;
+  rp_node *node = gated ? interleaved(g, source, &c) : source;
+  if (gated)
+    c.b = node->folds.items->term->args[node->folds.items->term->args[0] == c.a], c.n.size *= 2;
+  sides[1] = rp_operand_of(node, c.b, &c.batch, &c.n, &c.k, type);
   int64_t chunk = 128 / (int64_t)rp_dtype_size(type);
   for (int i = 0; i < 2; i++)
     if (rp_operand_is_weight(&sides[i])) rp_operand_pack(g, &sides[i], chunk);
-  rp_product product = describe(e, node, sides, element);
+  rp_product product = describe(e, source, sides, element);
   rp_tiles t = rp_choose_tiles(e, &product);
   for (int i = 0; i < 2 && t.pack; i++) {
     if (product.routes[i] >= RP_ROUTE_COPY) continue;
@@ -181,11 +204,11 @@ bool rp_cuda_product(rp_emitter *e, rp_node *node) {
   define_operands(&s, &product, &t);
   rp_line(p, "Block block;");
   print_loaders(p, &product, &t, sides);
-  rp_epilogue epilogue = {rp_addressed(g, node), sides[!product.along].rows,
-                          sides[product.along].rows, .result = 0};
+  rp_epilogue epilogue = {rp_addressed(g, source), results[!product.along], results[product.along],
+                          .paired = gated};
   if (t.deferred) epilogue.with[part] = rp_bind_var(p, t.split, "block.part");
   (t.teams ? draft_stream : draft_tile)(&s, &product, &t, sides, &epilogue);
-  rp_cuda_define(&s, "LANES", epilogue.lanes);
+  rp_cuda_define(&s, "LANES", epilogue.lanes << gated);
   p->step->block[0] = (uint32_t)t.threads;
   s.tuned = true;
   s.microseconds = t.microseconds;

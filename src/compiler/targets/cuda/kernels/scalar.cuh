@@ -63,6 +63,9 @@ DEVICE float fast_tanh(float x) {
   float far = 1 - 2 * fast_reciprocal(fast_exp2(x * 2.885390082f) + 1);
   return fabsf(x) < 0.03f ? x - x * x * x * (1.0f / 3) : far;
 }
+DEVICE float fast_raised_tanh(float x, float s) {
+  return fast_reciprocal(fmaf(fast_exp2(x * (s * -2.885390082f)), 0.5f, 0.5f));
+}
 // erf(|s * x|). The polynomial is fitted to log2(erfc), and leaves an error under 2e-6.
 DEVICE float erf_of_size(float x, float s) {
   float a = fabsf(x), s2 = s * s;

@@ -219,3 +219,4 @@ float fast_erf(float x) {
   return to_float(bits(1 - exp2((p - 1.6278441) * a)) & 0x7fffffffu | bits(x) & 0x80000000u);
 }
 float fast_gated(float x, float s) { return x * (fast_erf(s * x) + 1); }
+float fast_raised_tanh(float x, float s) { return fast_tanh(s * x) + 1; }

@@ -116,6 +116,42 @@ static int run_of(const rp_loops *l, rp_expr lead) {
              : 1;
 }
 
+// Whether an inner loop moves the load just as far as this outer one, as a window's taps do.
+static bool slides_along(const rp_node *node, rp_expr lead, int var, int64_t times) {
+  int64_t step, stride;
+  for (int v = node->outer; v < node->outer + node->inner; v++)
+    if (rp_stride_of(lead, var, &step) && rp_stride_of(lead, v, &stride) && step > 0 &&
+        stride == step * times)
+      return true;
+  return false;
+}
+
+// Dilated windows share pixels only with those that are a dilation away. So the loop that threads
+// repeat is split, and gives that place to its upper part.
+static void order_for_dilation(rp_graph *g, rp_loops *l, rp_expr lead) {
+  const rp_node *source = l->node;
+  int var = rp_var_from_end(&l->outer, 1), high = source->outer;
+  if (var < 0 || l->room.blocks || high + source->inner >= RP_MAX_VARS ||
+      slides_along(source, lead, var, 1))
+    return;
+  int64_t extent = source->extents[var], dilation = 2;
+  while (dilation < extent && (extent % dilation || !slides_along(source, lead, var, dilation)))
+    dilation *= 2;
+  if (dilation >= extent) return;
+  rp_node *node = rp_node_copy(g, source);
+  rp_expr with[RP_MAX_VARS] = {0};
+  for (int v = high; v < high + node->inner; v++)
+    with[v] = rp_var(g, v + 1, node->extents[v + 1] = source->extents[v]);
+  node->outer++, node->extents[high] = extent / dilation, node->extents[var] = dilation;
+  with[var] = rp_add(g, rp_with(g, RP_OP_MUL, rp_var(g, high, extent / dilation), dilation),
+                     rp_var(g, var, dilation));
+  rp_node_substitute(g, node, with);
+  l->node = node;
+  for (int i = 0; i < l->inner.count; i++) l->inner.vars[i]++;
+  int last = l->outer.count++;
+  l->outer.vars[last] = l->outer.vars[last - 1], l->outer.vars[last - 1] = high;
+}
+
 rp_loops rp_order_loops(rp_graph *g, const rp_node *source, rp_room room) {
   const rp_node *node = rp_addressed(g, source);
   rp_expr lead = leading_offset(g, node),
@@ -129,6 +165,7 @@ rp_loops rp_order_loops(rp_graph *g, const rp_node *source, rp_room room) {
   else
     l.outer = rp_group_of(node, outer, order);
   if (!node->folds.count) order_for_tiles(g, &l);
+  if (l.columns && l.run == 1) order_for_dilation(g, &l, lead);
 
   count_operations(g, &l);
   rp_loops_study_folds(g, &l);

@@ -98,7 +98,7 @@ void emu_access_shared(thread *by, const void *at, size_t bytes, bool writes) {
 }
 
 // Atomics do not race with each other. The word then counts as written by no warp of the block.
-void emu_shared_keep_most(unsigned *at, unsigned x) {
+void emu_shared_keep_most(int *at, int x) {
   enum { ANY_WRITER = MOST_THREADS + 1 };
   word *w = emu_shared_words(emu.self->block, at, 4, 4);
   if (w->writer == ANY_WRITER) w->written_in--;

@@ -196,6 +196,18 @@ static rp_value *windows(rp_graph *g, rp_dtype type) {
 static rp_value *convolutions(rp_graph *g, rp_dtype type) { return convolutions_of(g, type, 1); }
 static rp_value *depthwise(rp_graph *g, rp_dtype type) { return convolutions_of(g, type, 0); }
 
+// Depthwise, on a side that the dilation divides.
+static rp_value *dilated(rp_graph *g, rp_dtype type) {
+  int64_t dilation = ONE_OF(2, 4), side = dilation * ONE_OF(3, 4), channels = ONE_OF(6, 16);
+  rp_value *x = random_input(g, type, SHAPE(side, side, channels));
+  rp_expr v[5], at[2];
+  rp_vars(g, SHAPE(side, side, channels, 3, 3), 0, v);
+  for (int d = 0; d < 2; d++)
+    at[d] = rp_add(g, v[d], rp_with(g, RP_OP_MUL, rp_with(g, RP_OP_SUB, v[3 + d], 1), dilation));
+  return rp_contract(g, type, &x->shape, SHAPE(3, 3), AT(x, at[0], at[1], v[2]),
+                     AT(random_weight(g, RP_F32, SHAPE(channels, 3, 3)), v[2], v[3], v[4]));
+}
+
 // Over groups of a convolution's channels, as exporters spell it.
 static rp_value *group_norm(rp_graph *g, rp_dtype type) {
   int64_t groups = ONE_OF(2, 8), each = ONE_OF(2, 4, 6), side = ONE_OF(4, 10, 24),
@@ -330,6 +342,7 @@ const family families[] = {{"product", .build = product},
                            {"streamed windows", windows, "teams", .multiprocessors = 2},
                            {"group norm", .build = group_norm},
                            {"depthwise", .build = depthwise},
+                           {"dilated", dilated, .knob = "repeats"},
                            {"concatenation", .build = concatenation},
                            {"attention", .build = attention},
                            {"attention in turns", many_keys, .knob = "turns"},

@@ -32,6 +32,14 @@ static float take_scale(rp_expr *score) {
   return (float)scale;
 }
 
+static const char start[] = "block.start(load_q, load_k, load_v);";
+
+// A constant bias or mask need not wait for the step before.
+static void start_after_weights(rp_printer *p, rp_exprs scores) {
+  rp_print_loads(p, scores, RP_LOADS_EARLY, 32);
+  rp_line(p, "%s", start);
+}
+
 // What the scores read, such as a mask, is asked for before the product.
 static void print_scores(rp_printer *p, rp_exprs scores, int across, const char *multiply) {
   rp_print_loads(p, scores, RP_LOADS_UNFOLDED, 32);
@@ -57,10 +65,9 @@ static void print_tiles(rp_printer *p, const rp_node *node, const rp_attention *
   rp_graph *g = p->graph;
   rp_expr queries[2], with[RP_MAX_VARS];
   for (int v = 0; v < RP_MAX_VARS; v++) with[v] = batch[v];
-  rp_line(p, "block.start(load_q, load_k, load_v);");
   for (int half = 0; half < 2; half++)
     queries[half] = rp_bind_var(p, z->queries, half ? "block.query(1)" : "block.query(0)");
-  rp_line(p, "#pragma unroll 1");
+  if (t->tiles > 1) rp_line(p, "%s\n#pragma unroll 1", start);
   rp_open(p, "for (int tile = 0; tile < TILES; tile++)");
   rp_expr first =
       rp_bind_var(p, (t->tiles * t->split * t->warps_k - 1) * t->span / 2 + 4, "block.pair(tile)");
@@ -71,6 +78,7 @@ static void print_tiles(rp_printer *p, const rp_node *node, const rp_attention *
     RP_PUSH(g->arena, scores,
             rp_instance(g, node->folds.items[RP_ATTENTION_SCORE].term, with, 1, i));
   }
+  if (t->tiles == 1) start_after_weights(p, scores);
   print_scores(p, scores, t->span / 8, "block.multiply(tile, load_k, load_v);");
   rp_line(p, "block.accumulate(tile);");
   rp_close(p, "");
@@ -95,8 +103,7 @@ static void print_all_keys(rp_printer *p, const rp_node *node, const rp_attentio
     RP_PUSH(g->arena, scores,
             rp_instance(g, node->folds.items[RP_ATTENTION_SCORE].term, with, 1, i));
   }
-  rp_print_loads(p, scores, RP_LOADS_EARLY, 32);
-  rp_line(p, "block.start(load_q, load_k, load_v);");
+  start_after_weights(p, scores);
   print_scores(p, scores, across, "block.multiply();");
 }
 

@@ -86,8 +86,8 @@ static double estimate_short(const rp_target *target, const sizes *z, const int1
   double gathering = (double)(rp_ceil_div(z->keys, 16) * rp_ceil_div(z->width, 64)) * step;
   double ending = 500 + queries * (double)z->width * together / 8;
   return time_of(target, z, k, each,
-                 ceil(each / together) *
-                     (600 + scores + fmax(softmax, values) + gathering + ending));
+                 1100 + ceil(each / together) *
+                            (600 + scores + fmax(softmax, values) + gathering + ending));
 }
 
 static void offer_stages(rp_emitter *e, rp_menu *menu, const sizes *z, rp_choice choice) {

@@ -94,7 +94,7 @@ void rp_cuda_chain(rp_emitter *e, const rp_chain *chain) {
   bool first = e->steps.count == 1;
   int words = rp_chain_early_words(chain->threads);
   if (!first) prefetch_inputs(p, chain), rp_print_loads(p, all, RP_LOADS_EARLY, words);
-  rp_line(p, "wait_for_inputs();\n  if (LAUNCH_AT == AFTER_WAIT) launch_next();");
+  rp_line(p, "wait_when_ready(site);\n  if (LAUNCH_AT == AFTER_WAIT) launch_next();");
   print_for_inputs(p, chain, "ask");
   if (first) rp_print_loads(p, all, RP_LOADS_EARLY, words);
   rp_print_loads(p, direct, RP_LOADS_UNFOLDED, words / 2);

@@ -68,7 +68,7 @@ void rp_cuda_bundle(rp_emitter *e, const rp_node *node, rp_bundle bundle) {
   rp_print_bundle(
       &s.body, bundle,
       rp_arena_format(e->graph->arena,
-                      "wait_for_inputs();\n  %sif (LAUNCH_AT == AFTER_WAIT) launch_next();",
+                      "wait_when_ready(site);\n  %sif (LAUNCH_AT == AFTER_WAIT) launch_next();",
                       s.staged ? "rows.inputs_came();\n  " : ""),
       32);
   if (s.staged) s.body.step->grid[0] = e->target->multiprocessors;

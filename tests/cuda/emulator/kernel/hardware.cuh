@@ -26,6 +26,14 @@ DEVICE char *shared_memory() { return emu_shared_memory(); }
 DEVICE u32 shared_address(const void *at) { return emu_shared_address(at); }
 
 DEVICE void wait_for_inputs() { emu_grid_wait(); }
+DEVICE void wait_when_ready(u32 once) {
+  if (!once) __builtin_trap();
+  emu_grid_wait();
+}
+DEVICE int kept(int x) { return emu_sync_warp(), x; }
+template <int ALIGNMENT, class T> DEVICE T *kept(T *at) {
+  return emu_sync_warp(), (T *)((u64)at & -(u64)ALIGNMENT);
+}
 DEVICE void launch_next() {}
 DEVICE void keep_least(u32 *word, u32 x) {
   if (*word - 1 >= x) *word = x;
@@ -89,7 +97,7 @@ DEVICE void store_transposed(char *row, u32 first, u32 second) {
   u32 words[] = {first, second};
   emu_store_transposed(row, words);
 }
-DEVICE void shared_keep_most(u32 *word, u32 x) { emu_shared_keep_most(word, x); }
+DEVICE void shared_keep_most(int *word, int x) { emu_shared_keep_most(word, x); }
 
 DEVICE void barrier_init(u64 *barrier, int arrivals) { emu_barrier_init(barrier, arrivals); }
 DEVICE void barrier_publish() { emu_barrier_publish(); }

@@ -34,7 +34,7 @@ int emu_elect(void);
 void emu_cluster_arrive(void);
 void emu_cluster_wait(void);
 
-void emu_shared_keep_most(unsigned *at, unsigned x);
+void emu_shared_keep_most(int *at, int x);
 
 void emu_copy(char *to, const char *from, int wanted);
 void emu_copy_commit(void);

@@ -34,6 +34,9 @@ static_assert(BARRIERS_AT >= WARPS_K * TILE_Q * PITCH * 4, "the sums fit");
 static_assert(WARPS_Q % 4 == 0 && WIDTH % 64 == 0 && SPAN == GROUP_COLUMNS, "whole warpgroups");
 #endif
 
+// What scores are measured from. While all are masked any finite number serves.
+DEVICE float origin_of(float largest) { return largest == to_float(0xff800000u) ? 0.0f : largest; }
+
 struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
   typedef Ring<STAGES, RING, BARRIERS_AT> Place;
   Place at, last, ahead;
@@ -75,16 +78,19 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
     return shared_memory() + Q_BYTES + place.stage * STAGE_BYTES;
   }
 
-  // All threads ask for the next tile of keys and values. The queries come with the first.
-  template <bool FIRST, class K, class V> DEVICE void request(int tile, K load_k, V load_v) {
+  // For the copy engine's lane. The tile's barrier also counts so many bytes of queries.
+  template <class K, class V> DEVICE void ask(int tile, int queries, K load_k, V load_v) const {
+    if (RING && tile >= STAGES) Place{ahead.stage, ahead.lap ^ 1}.await_emptied();
+    barrier_expect(ahead.filled(), STAGE_BYTES + queries);
+    load_boxes<TILE_K, K_PANELS>(keys_at(ahead), key_of(tile), ahead.filled(), load_k);
+    load_boxes<TILE_K, V_PANELS>(keys_at(ahead) + K_BYTES, key_of(tile), ahead.filled(), load_v);
+  }
+
+  // All threads ask for the next tile of keys and values.
+  template <class K, class V> DEVICE void request(int tile, K load_k, V load_v) {
     char *keys = keys_at(ahead);
     if constexpr (BULK) {
-      if (tile < TILES && drives(warp)) {
-        if (RING && tile >= STAGES) Place{ahead.stage, ahead.lap ^ 1}.await_emptied();
-        barrier_expect(ahead.filled(), STAGE_BYTES + (FIRST && !tile ? Q_BYTES : 0));
-        load_boxes<TILE_K, K_PANELS>(keys, key_of(tile), ahead.filled(), load_k);
-        load_boxes<TILE_K, V_PANELS>(keys + K_BYTES, key_of(tile), ahead.filled(), load_v);
-      }
+      if (tile < TILES && drives(warp)) ask(tile, 0, load_k, load_v);
       __syncwarp();
     } else {
       if (tile < TILES) {
@@ -106,13 +112,20 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
       }
       __syncthreads();
     }
+    if constexpr (BULK) {
+      if (drives(warp)) {
+        wait_for_inputs();
+        load_boxes<TILE_Q, K_PANELS>(shared_memory(), first_line, at.filled(), load_q);
+        ask(0, Q_BYTES, load_k, load_v);
+      }
+      __syncwarp();
+      ahead.advance();
+    }
     wait_for_inputs();
     if constexpr (!BULK)
       fill_tile<TILE_Q, 2 * DEPTH, QUERIES, DOWN_Q>(shared_memory(), first_line, 0, load_q);
-    else if (drives(warp))
-      load_boxes<TILE_Q, K_PANELS>(shared_memory(), first_line, at.filled(), load_q);
 #pragma unroll 1
-    for (int tile = 0; tile < AHEAD; tile++) request<true>(tile, load_k, load_v);
+    for (int tile = BULK; tile < AHEAD; tile++) request(tile, load_k, load_v);
     if (LAUNCH_AT == AFTER_WAIT) launch_next();
   }
 
@@ -127,7 +140,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
       __syncthreads();
     }
     if (TURNS && !tile) await_turn(0);
-    if (!TURNS && (RING || !BULK)) request<false>(RING ? tile + AHEAD : TILES, load_k, load_v);
+    if (!TURNS && (RING || !BULK)) request(RING ? tile + AHEAD : TILES, load_k, load_v);
 #ifdef GROUP_COLUMNS
     u32 q = group_tile(shared_memory() + first_query / 64 * 64 * 128);
     u32 k = group_tile(keys_at(at) + first_key * 128);
@@ -144,7 +157,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
     if constexpr (TURNS) {
       group_pin(values);
       if (tile) last.release();
-      if (RING) request<false>(tile + AHEAD, load_k, load_v);
+      if (RING) request(tile + AHEAD, load_k, load_v);
     }
 #else
 #pragma unroll

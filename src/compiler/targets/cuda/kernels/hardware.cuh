@@ -35,6 +35,21 @@ DEVICE u32 shared_address(const void *at) { return (u32)__cvta_generic_to_shared
 DEVICE void wait_for_inputs() {
   if (DEPENDENT_LAUNCH) asm volatile("griddepcontrol.wait;" ::: "memory");
 }
+// The assembler lifts that wait to the top of its stretch of straight code, above the loads and the
+// arithmetic that were to fill the time. This one is in a loop, which ends unless `once` is 0.
+DEVICE void wait_when_ready(u32 once) {
+  if (DEPENDENT_LAUNCH)
+    asm volatile("{.reg .pred p; setp.eq.u32 p, %0, 0;\n"
+                 "AGAIN: griddepcontrol.wait; @p bra.uni AGAIN;}" ::"r"(once)
+                 : "memory");
+}
+// A number, or an aligned address in shared memory, in a form that the assembler must keep. It
+// would rather work it out again from the thread's index, while all wait. The whole warp calls
+// these.
+DEVICE int kept(int x) { return __shfl_xor_sync(~0u, x, 0); }
+template <int ALIGNMENT, class T> DEVICE T *kept(T *at) {
+  return (T *)__cvta_shared_to_generic((u32)kept(shared_address(at)) & -ALIGNMENT);
+}
 // Lets the next step start, once every block has said so.
 DEVICE void launch_next() {
   if (DEPENDENT_LAUNCH) asm volatile("griddepcontrol.launch_dependents;");
@@ -228,8 +243,8 @@ DEVICE void store_transposed(char *row, u32 first, u32 second) {
       : "memory");
 }
 // Stores `x` if the word, in shared memory, is less.
-DEVICE void shared_keep_most(u32 *word, u32 x) {
-  asm volatile("red.shared.max.u32 [%0], %1;" ::"r"(shared_address(word)), "r"(x) : "memory");
+DEVICE void shared_keep_most(int *word, int x) {
+  asm volatile("red.shared.max.s32 [%0], %1;" ::"r"(shared_address(word)), "r"(x) : "memory");
 }
 
 // A barrier in shared memory. A phase ends when all arrivals and all expected bytes have come.

@@ -47,6 +47,24 @@ static_assert(INBOX_AT >= WARPS_K * LINES * PITCH * 4 && INBOX_AT % 16 == 0, "th
 struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P : SIZE_Q, LANES,
                        CLUSTER ? SPLIT : 1> {
   int tile_p, tile_q, part, chunks, warp;
+  // A block with few results spends much of its time on finding their places. It does so while its
+  // operands are on their way.
+  static constexpr int PASSES = ceil_div(CLUSTER ? SHARE : LINES, AT_ONCE),
+                       SENDS = ceil_div(LINES * WIDTH / 4, THREADS);
+  static constexpr bool BRIEF = ONE_WAVE && DOWN * ACROSS <= 12;
+  static constexpr int KEPT_PASSES = BRIEF && PASSES <= 2 ? PASSES : 0,
+                       KEPT_SENDS = BRIEF && CLUSTER && SENDS <= 3 ? SENDS : 0;
+  struct Message {
+    const float *from;
+    float *to;
+    int rank; // Negative if there is none.
+  };
+  struct {
+    float *staging;
+    const float *sums;
+    int lines[2]; // Negative if they are not live.
+    Message messages[3];
+  } places;
 
   DEVICE Block() {
     if (LAUNCH_AT == AT_START) launch_next();
@@ -112,7 +130,7 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
   }
 
   // Asks for the first weights, waits for the step before, and asks for the first activations.
-  template <class P, class Q> DEVICE void start(P load_p, Q load_q) const {
+  template <class P, class Q> DEVICE void start(P load_p, Q load_q) {
     if constexpr (BULK || CLUSTER) {
       if (drives(warp)) prepare_barriers();
       __syncthreads();
@@ -136,6 +154,8 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
     }
     if (LAUNCH_AT == AFTER_WAIT || (LAUNCH_AT == NEAR_LAST_REQUEST && !(BULK && RING)))
       launch_next();
+    if (CLUSTER) cluster_wait();
+    if constexpr (BRIEF) keep_places();
   }
 
   // Where this warp's sums lie in the tile, and which part of a chunk's depth it takes.
@@ -257,10 +277,43 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
     finish_products(d);
   }
 
-  DEVICE void stage_sums(const Sums &d) const {
+  DEVICE float *staging() const {
     int row = warp_row() + sums_lane() / 4, column = warp_column() + sums_lane() % 4 * 2;
-    float *first = staged() + warp_part() * LINES * PITCH +
-                   (ALONG_P ? column * PITCH + row : row * PITCH + column);
+    return staged() + warp_part() * LINES * PITCH +
+           (ALONG_P ? column * PITCH + row : row * PITCH + column);
+  }
+
+  DEVICE Message message(int number) const {
+    u32 at = threadIdx.x + number * THREADS, line = at / (WIDTH / 4),
+        element = at % (WIDTH / 4) * 4;
+    return {staged() + line * PITCH + element,
+            inbox() + (share * SHARE + line / SPLIT) * WIDTH + element,
+            (int)line < lines() ? int(line % SPLIT) : -1};
+  }
+
+  DEVICE const float *first_sums() const {
+    return CLUSTER ? inbox() + own_line(0) * WIDTH + own_element()
+                   : staged() + own_line(0) * PITCH + own_element();
+  }
+  DEVICE int find_line(int pass) const { return line_of(Results::line(pass)); }
+  DEVICE bool find_live(int pass) const {
+    return Results::live(pass) && gives_line(Results::line(pass));
+  }
+
+  DEVICE void keep_places() {
+    places.staging = kept < ALONG_P ? 4 : 8 > (staging()),
+    places.sums = kept<alignof(Floats<LANES>)>(first_sums());
+#pragma unroll
+    for (int i = 0; i < KEPT_PASSES; i++) places.lines[i] = kept(find_live(i) ? find_line(i) : ~0);
+#pragma unroll
+    for (int i = 0; i < KEPT_SENDS; i++) {
+      Message m = message(i);
+      places.messages[i] = {kept<16>(m.from), kept<16>(m.to), kept(m.rank)};
+    }
+  }
+
+  DEVICE void stage_sums(const Sums &d) const {
+    float *first = BRIEF ? places.staging : staging();
 #pragma unroll
     for (int i = 0; i < 2 * DOWN; i++)
 #pragma unroll
@@ -284,14 +337,13 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
   // Each line goes to the block that finishes it. No block reads another's memory, and none exits
   // before all that is sent to it has come.
   DEVICE void exchange() const {
-    cluster_wait();
-#pragma unroll(LINES *WIDTH <= 16 * THREADS ? 4 : 2)
-    for (u32 at = threadIdx.x; at < LINES * WIDTH / 4; at += THREADS) {
-      int line = at / (WIDTH / 4), element = at % (WIDTH / 4) * 4;
-      if (line >= lines()) break;
-      Floats<4> sum = total<4, WARPS_K>(staged() + line * PITCH + element, LINES * PITCH);
-      send_16((char *)(inbox() + (share * SHARE + line / SPLIT) * WIDTH + element), delivered(),
-              line % SPLIT, {bits(sum.at[0]), bits(sum.at[1]), bits(sum.at[2]), bits(sum.at[3])});
+#pragma unroll(SENDS <= 4 ? SENDS : 2)
+    for (int i = 0; i < SENDS; i++) {
+      Message m = KEPT_SENDS ? places.messages[i] : message(i);
+      if (m.rank < 0) break;
+      Floats<4> sum = total<4, WARPS_K>(m.from, LINES * PITCH);
+      send_16((char *)m.to, delivered(), m.rank,
+              {bits(sum.at[0]), bits(sum.at[1]), bits(sum.at[2]), bits(sum.at[3])});
     }
     barrier_wait<true>(delivered(), 0);
   }
@@ -312,13 +364,15 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
     if constexpr (CLUSTER) exchange();
   }
 
-  DEVICE int line(int pass) const { return line_of(Results::line(pass)); }
+  DEVICE int line(int pass) const {
+    return KEPT_PASSES ? (live(pass) ? places.lines[pass] : 0) : find_line(pass);
+  }
   DEVICE bool live(int pass) const {
-    return Results::live(pass) && gives_line(Results::line(pass));
+    return KEPT_PASSES ? pass < PASSES && places.lines[pass] >= 0 : find_live(pass);
   }
   DEVICE Floats<LANES> sums(int pass) const {
-    if (CLUSTER)
-      return total<LANES, SPLIT>(inbox() + own_line(pass) * WIDTH + own_element(), SHARE * WIDTH);
-    return total<LANES, WARPS_K>(staged() + own_line(pass) * PITCH + own_element(), LINES * PITCH);
+    const float *first = BRIEF ? places.sums : first_sums();
+    if (CLUSTER) return total<LANES, SPLIT>(first + pass * AT_ONCE * WIDTH, SHARE * WIDTH);
+    return total<LANES, WARPS_K>(first + pass * AT_ONCE * PITCH, LINES * PITCH);
   }
 };

@@ -23,13 +23,18 @@ static_assert(THREADS == 128 * GROUPS && GROUPS >= V_PANELS, "a warpgroup for ea
 static_assert(TILE_Q <= 64 && GROUPS * OWN_KEYS >= KEYS, "one tile");
 static_assert(BARRIERS_AT + 8 * (GROUPS + 2) <= SHARED_BYTES, "it all fits");
 
-// A number that grows with the float, and is largest for the NaN that `most` gives. And back.
-DEVICE u32 rank_of(float x) { return bits(x) ^ (int(bits(x)) >> 31 | 0x80000000u); }
-DEVICE float ranked(u32 rank) { return to_float(rank ^ (int(~rank) >> 31 | 0x80000000u)); }
+// Turns a float's bits into an int that grows with it, and back. The NaN that `most` gives is
+// largest.
+DEVICE int ordered(int x) { return x ^ (x >> 31 & 0x7fffffff); }
 
 struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
   int warp, group;
   float scores[DOWN][ACROSS][4];
+  // Where this thread works. They are found while the keys are on their way.
+  int *own_top;
+  const int *own_tops;
+  char *own_weights;
+  float *own_staged;
 
   static DEVICE u64 *queries_came() { return (u64 *)(shared_memory() + BARRIERS_AT); }
   static DEVICE u64 *values_came() { return queries_came() + 1; }
@@ -38,7 +43,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
   static DEVICE char *values_of(int group) { return shared_memory() + VALUES_AT + group * V_BYTES; }
   static DEVICE char *weights() { return keys_of(0); }
   static DEVICE float *staged() { return (float *)(shared_memory() + STAGED_AT); }
-  static DEVICE u32 *tops() { return (u32 *)(shared_memory() + TOPS_AT); }
+  static DEVICE int *tops() { return (int *)(shared_memory() + TOPS_AT); }
   static DEVICE float *reciprocals() { return (float *)tops() + TILE_Q; }
 
   DEVICE Block() {
@@ -48,7 +53,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
     first_element = share = 0;
     warp = warp_index();
     group = (u32)warp / 4;
-    if (threadIdx.x < TILE_Q) tops()[threadIdx.x] = 0;
+    if (threadIdx.x < TILE_Q) tops()[threadIdx.x] = ordered(0xff7fffff); // The least finite number.
     if (drives(warp)) {
       for (int i = 0; i < GROUPS + 2; i++) barrier_init(queries_came() + i, 1);
       barrier_publish();
@@ -64,16 +69,24 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
   DEVICE int key() const { return group * OWN_KEYS + (u32)warp % 4 * 16 + threadIdx.x % 32 / 4; }
   DEVICE int pair() const { return (u32)first_line / 2 + threadIdx.x % 4; }
 
-  template <class Q, class K, class V> DEVICE void start(Q load_q, K load_k, V load_v) const {
-    bool asks = warp % 4 < 2 && elect_lane();
-    wait_for_inputs();
-    if (asks && warp % 4 == 0) {
-      load_boxes<OWN_KEYS, K_PANELS>(keys_of(group), group * OWN_KEYS, keys_came(group), load_k);
-      load_boxes<OWN_KEYS, V_PANELS>(values_of(group), group * OWN_KEYS, values_came(), load_v);
-    } else if (asks && warp == 1) {
+  template <class Q, class K, class V> DEVICE void start(Q load_q, K load_k, V load_v) {
+    if (drives(warp)) {
+      wait_for_inputs();
       load_boxes<TILE_Q, K_PANELS>(shared_memory(), first_line, queries_came(), load_q);
+#pragma unroll
+      for (int i = 0; i < GROUPS; i++)
+        load_boxes<OWN_KEYS, K_PANELS>(keys_of(i), i * OWN_KEYS, keys_came(i), load_k);
+#pragma unroll
+      for (int i = 0; i < GROUPS; i++)
+        load_boxes<OWN_KEYS, V_PANELS>(values_of(i), i * OWN_KEYS, values_came(), load_v);
     }
     __syncwarp();
+    u32 lane = threadIdx.x % 32, eight = group * DOWN * 8 + (u32)warp % 4 * 2 + lane / 8 % 2;
+    own_top = kept<4>(tops() + lane / 8 * 8 + lane % 4 * 2 + lane / 4 % 2);
+    own_tops = kept<8>(tops() + lane % 4 * 2);
+    own_weights = kept<16>(tile_at<TILE_Q>(weights(), lane % 8, eight));
+    own_staged = kept<4>(staged() + lane % 4 * 2 * PITCH + warp * 16 + lane / 4);
+    wait_for_inputs();
     if (LAUNCH_AT == AFTER_WAIT) launch_next();
   }
 
@@ -107,43 +120,44 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
 
   DEVICE void find_tops() {
     constexpr int COUNT = 2 * ACROSS;
+    if (GROUPS * OWN_KEYS > KEYS && group * OWN_KEYS + warp % 4 * 16 + DOWN * 64 - 48 > KEYS)
+#pragma unroll
+      for (int n = 0; n < 2 * DOWN; n++)
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+          if (key() + n / 2 * 64 + n % 2 * 8 >= KEYS)
+            scores[n / 2][i / 2][n % 2 * 2 + i % 2] = to_float(0xff800000u);
     float x[COUNT];
 #pragma unroll
-    for (int n = 0; n < 2 * DOWN; n++) {
-      bool real = GROUPS * OWN_KEYS == KEYS || key() + n / 2 * 64 + n % 2 * 8 < KEYS;
+    for (int n = 0; n < 2 * DOWN; n++)
 #pragma unroll
       for (int i = 0; i < COUNT; i++) {
-        float &score = scores[n / 2][i / 2][n % 2 * 2 + i % 2];
-        score = real ? score : to_float(0xff800000u);
+        float score = scores[n / 2][i / 2][n % 2 * 2 + i % 2];
         x[i] = n ? most(x[i], score) : score;
       }
-    }
     halve<COUNT, 4>(x);
     halve<ceil_div(COUNT, 2), 8>(x);
     halve<ceil_div(COUNT, 4), 16>(x);
 #pragma unroll
-    for (int n = 0; n < ceil_div(COUNT, 8); n++) {
-      u32 i = 8 * n + threadIdx.x % 32 / 4;
-      if (i < COUNT)
-        shared_keep_most(tops() + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2, rank_of(x[n]));
-    }
+    for (int n = 0; n < ceil_div(COUNT, 8); n++)
+      if (8 * n + threadIdx.x % 32 / 4 < COUNT)
+        shared_keep_most(own_top + 32 * n, ordered(bits(x[n])));
   }
 
   DEVICE void store_weights() const {
-    u32 lane = threadIdx.x % 32;
+    uint2 origins[ACROSS];
 #pragma unroll
-    for (int j = 0; j < ACROSS; j++) {
-      uint2 ranks = *(const uint2 *)(tops() + j * 8 + lane % 4 * 2);
-      float origins[] = {origin_of(ranked(ranks.x)), origin_of(ranked(ranks.y))};
+    for (int j = 0; j < ACROSS; j++) origins[j] = *(const uint2 *)(own_tops + j * 8);
+#pragma unroll
+    for (int j = 0; j < ACROSS; j++)
 #pragma unroll
       for (int n = 0; n < DOWN; n++) {
         float w[4];
 #pragma unroll
-        for (int i = 0; i < 4; i++) w[i] = weight_of(scores[n][j][i], origins[i % 2]);
-        u32 eight = (group * DOWN + n) * 8 + (u32)warp % 4 * 2 + lane / 8 % 2;
-        store_transposed(tile_at<TILE_Q>(weights(), j * 8 + lane % 8, eight), pack(w), pack(w + 2));
+        for (int i = 0; i < 4; i++)
+          w[i] = weight_of(scores[n][j][i], to_float(ordered(i % 2 ? origins[j].y : origins[j].x)));
+        store_transposed(own_weights + (n * TILE_Q + j * 8) * 128, pack(w), pack(w + 2));
       }
-    }
   }
 
   // Eight lanes add up each query's weights, as they were rounded. The last warps have least to do.
@@ -182,16 +196,14 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
           d, described(v + key / OWN_KEYS * (V_BYTES / 16) + key % OWN_KEYS * 8),
           described(w + key / 64 * TILE_Q * 8 + key % 64 / 8), key > 0);
     group_commit();
-    sum_weights();
+    if (8 * TILE_Q > THREADS - 128 * V_PANELS) sum_weights();
     group_wait<0>();
     group_pin(d);
-    u32 channel = warp * 16 + threadIdx.x % 32 / 4;
-    if (WIDTH % 64 && channel >= WIDTH) return;
+    if (WIDTH % 64 && warp * 16 >= WIDTH) return;
 #pragma unroll
     for (int j = 0; j < ACROSS; j++)
 #pragma unroll
-      for (int i = 0; i < 4; i++)
-        staged()[(j * 8 + threadIdx.x % 4 * 2 + i % 2) * PITCH + channel + i / 2 * 8] = d[j][i];
+      for (int i = 0; i < 4; i++) own_staged[(j * 8 + i % 2) * PITCH + i / 2 * 8] = d[j][i];
   }
 
   DEVICE void finish() {
@@ -207,7 +219,8 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, 1> {
     __syncthreads();
   }
 
-  DEVICE float top(int pass) const { return ranked(tops()[own_line(pass)]) * to_float(SCALE_BITS); }
+  // Any finite number serves for a finite one. The weights add up to 0 only if all are masked.
+  DEVICE float top(int pass) const { return -reciprocals()[own_line(pass)]; }
   DEVICE Floats<LANES> sums(int pass) const {
     Floats<LANES> sum = *(const Floats<LANES> *)(staged() + own_line(pass) * PITCH + own_element());
     float share = reciprocals()[own_line(pass)];

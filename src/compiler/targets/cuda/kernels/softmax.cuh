@@ -9,8 +9,6 @@
 constexpr int WIDTH = ceil_div(CHANNELS, 16) * 16;
 constexpr int K_PANELS = ceil_div(DEPTH, 4), V_PANELS = ceil_div(WIDTH, 64);
 
-// What scores are measured from. While all are masked any finite number serves.
-DEVICE float origin_of(float largest) { return largest == to_float(0xff800000u) ? 0.0f : largest; }
 DEVICE float scale_in_bits() { return to_float(SCALE_BITS) * 1.442695041f; }
 // The difference comes first: a mask may be as low as a float goes.
 DEVICE float weight_of(float score, float origin) {

@@ -201,6 +201,19 @@ def test_layers_take_varying_sizes(tmp_path, backend, op, inputs, attributes, si
     )
 
 
+@pytest.mark.parametrize("groups", [2, 3])
+@pytest.mark.parametrize("images", [0, 2])
+def test_a_group_norm_as_exporters_spell_it(tmp_path, backend, images, groups):
+    """The norm may also cut across channels, or across images."""
+    numbers = ", ".join(["2", "0.5", "1"][:groups])
+    model = parse(f"""g (float[4, 4, 9, 14] x) => (float[] y)
+        <int64[3] to = {{{images}, {groups}, -1}}, float[{groups}] each = {{{numbers}}}> {{
+        shifted = Cos(x)  flat = Reshape(shifted, to)
+        normed = InstanceNormalization(flat, each, each)  sides = Shape(x)
+        y = Reshape(normed, sides) }}""")
+    assert count_generic(model, [normal(4, 4, 9, 14)], tmp_path, backend, [SIDES]) == 1
+
+
 SIZES = {
     "same_padding": """half = Div(float_side, two)  up = Ceil(half)  even = Mul(up, two)
         lack = Sub(even, float_side)  pad = Cast<to = 7>(lack)

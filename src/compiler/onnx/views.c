@@ -186,8 +186,33 @@ static rp_shape axes_between(const rp_shape *shape, int first, int end) {
   return part;
 }
 
+// Gives the constant part of the product `e`, and lists its other factors.
+static rp_expr factorise(rp_graph *g, rp_expr e, rp_exprs *factors) {
+  if (e->op == RP_OP_CONST) return e;
+  if (e->op == RP_OP_MUL && e->args[0]->lo >= 0 && e->args[1]->lo >= 0) {
+    rp_expr first = factorise(g, e->args[0], factors);
+    return rp_mul(g, first, factorise(g, e->args[1], factors));
+  }
+  RP_PUSH(g->arena, *factors, e);
+  return rp_int(g, 1);
+}
+
+void rp_cancel_counts(rp_graph *g, rp_expr *x, rp_expr *y) {
+  rp_exprs above = {0}, below = {0};
+  rp_expr all = factorise(g, *x, &above), counted = rp_int(g, 1);
+  *y = factorise(g, *y, &below);
+  RP_EACH (b, below) {
+    RP_EACH (a, above)
+      if (*a == *b) *a = *b = rp_int(g, 1);
+    *y = rp_mul(g, *y, *b);
+  }
+  RP_EACH (a, above) counted = rp_mul(g, counted, *a);
+  *x = rp_mul(g, counted, all);
+}
+
 // Axes that both shapes begin or end with keep their variables, counted or not.
 rp_value *rp_reshape(rp_graph *g, rp_value *x, const rp_shape *shape) {
+  if (x->reshaped && !rp_same_shape(&x->shape, shape)) x = x->reshaped;
   const rp_shape *from = &x->shape;
   if (rp_same_shape(from, shape)) return x;
   bool fixed = rp_shape_is_fixed(from) && rp_shape_is_fixed(shape);
@@ -205,9 +230,14 @@ rp_value *rp_reshape(rp_graph *g, rp_value *x, const rp_shape *shape) {
   rp_shape source = axes_between(from, first, from_end),
            target = axes_between(shape, first, to_end);
   rp_unflatten(g, &source, rp_flatten(g, &target, to.at + first), at.at + first);
-  rp_expr fits = equal(g, rp_shape_size(g, &source, 0, source.rank),
-                       rp_shape_size(g, &target, 0, target.rank));
-  return rp_map(g, x->type, shape, if_sizes_fit(g, rp_load(g, x, at.at), fits));
+  rp_expr had = rp_shape_size(g, &source, 0, source.rank),
+          has = rp_shape_size(g, &target, 0, target.rank);
+  rp_expr fits = equal(g, had, has);
+  rp_cancel_counts(g, &had, &has);
+  if (had != has) return rp_map(g, x->type, shape, if_sizes_fit(g, rp_load(g, x, at.at), fits));
+  rp_value *y = rp_map(g, x->type, shape, rp_load(g, x, at.at));
+  y->reshaped = fixed ? NULL : x;
+  return y;
 }
 
 rp_value *rp_expand(rp_graph *g, rp_value *x, const rp_shape *shape) {

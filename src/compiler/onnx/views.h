@@ -58,6 +58,8 @@ rp_value *rp_convert(rp_graph *g, rp_value *x, rp_dtype type); // `x` itself if 
 rp_value *rp_with_shape(rp_graph *g, rp_value *x, const rp_shape *shape);
 // With fixed dimensions, and zeros past the counts: for an op whose rows do not meet.
 rp_value *rp_at_capacity(rp_graph *g, rp_value *x);
+// Takes the factors that two sizes share out of both.
+void rp_cancel_counts(rp_graph *g, rp_expr *x, rp_expr *y);
 rp_value *rp_reshape(rp_graph *g, rp_value *x, const rp_shape *shape);
 rp_value *rp_expand(rp_graph *g, rp_value *x, const rp_shape *shape);
 // Gives `x` this shape, unless their fixed sizes differ. Counts are compared in each run.

@@ -80,14 +80,36 @@ static rp_value *from_axis_1(rp_graph *g, rp_value *vector, rp_shape shape, cons
   return rp_reshape(g, vector, &shape);
 }
 
+static rp_value *in_groups(rp_graph *g, rp_value *x, int64_t groups) {
+  rp_shape shape = {
+      3, {x->shape.dims[0], rp_fixed(groups), rp_fixed(x->shape.dims[1].value / groups)}};
+  for (int d = 2; d < x->shape.rank; d++) rp_shape_push(g, &shape, x->shape.dims[d]);
+  return rp_reshape(g, x, &shape);
+}
+
+// Exporters spell a group norm as this one of images that are flattened to (batch, groups, rest).
+// Where their sides are counted, each element of that takes two divisions to find.
+static rp_value *unflattened(rp_graph *g, rp_value *x) {
+  rp_value *images = x->reshaped;
+  const rp_dim *dims = images ? images->shape.dims : NULL;
+  int64_t groups = rp_fixed_dim(g, x, 1);
+  return images && images->shape.rank > 2 && images->shape.rank < RP_MAX_RANK &&
+                 rp_dim_size(g, dims[0]) == rp_dim_size(g, x->shape.dims[0]) &&
+                 dims[1].kind == RP_DIM_FIXED && groups && dims[1].value % groups == 0
+             ? in_groups(g, images, groups)
+             : x;
+}
+
 static void instance_norm(rp_call *c) {
   rp_graph *g = c->g;
-  rp_value *x = float_input(c, 2);
+  rp_value *given = float_input(c, 2), *x = unflattened(g, given);
   rp_shape channels = rp_line(rp_fixed(rp_fixed_dim(g, x, 1)));
   rp_value *scale = from_axis_1(g, rp_input_value(c, 1), channels, x);
   rp_value *bias = from_axis_1(g, rp_input_value(c, 2), channels, x);
   rp_moments m = rp_moments_of(g, x, rp_axes_from(2, x->shape.rank), true);
-  rp_set_output(c, 0, rp_normalize(g, x, m, epsilon_of(c), scale, bias, x->type));
+  rp_set_output(
+      c, 0,
+      rp_reshape(g, rp_normalize(g, x, m, epsilon_of(c), scale, bias, x->type), &given->shape));
 }
 
 static void group_norm(rp_call *c) {
@@ -98,15 +120,13 @@ static void group_norm(rp_call *c) {
   int64_t groups = rp_attr_required_int(c, "num_groups"), channels = rp_fixed_dim(g, x, 1);
   rp_require(c, groups > 0 && channels % groups == 0, "%lld groups do not divide %lld channels",
              (long long)groups, (long long)channels);
-  rp_shape shape = {3, {x->shape.dims[0], rp_fixed(groups), rp_fixed(channels / groups)}};
-  for (int d = 2; d < x->shape.rank; d++) rp_shape_push(g, &shape, x->shape.dims[d]);
-  x = rp_reshape(g, x, &shape);
+  x = in_groups(g, x, groups);
   // Opset 18 has a scale for each group. Exporters wrote one for each channel even then.
   bool per_group = c->opset < 21 && rp_fixed_dim(g, scale, 0) == groups;
   rp_shape each = *RP_SHAPE(groups, per_group ? 1 : channels / groups);
   scale = from_axis_1(g, scale, each, x);
   rp_value *bias = from_axis_1(g, rp_input_ranked(c, 2, 1), each, x);
-  rp_moments m = rp_moments_of(g, x, rp_axes_from(2, shape.rank), true);
+  rp_moments m = rp_moments_of(g, x, rp_axes_from(2, x->shape.rank), true);
   rp_set_output(
       c, 0,
       rp_reshape(g, rp_normalize(g, x, m, epsilon_of(c), scale, bias, given->type), &given->shape));

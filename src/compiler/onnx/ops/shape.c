@@ -38,32 +38,14 @@ static void size(rp_call *c) {
   rp_set_output(c, 0, sizes_value(c->g, &(rp_shape){0}, &count));
 }
 
-// Gives the constant part of the product `e`, and lists its other factors.
-static rp_expr factorise(rp_graph *g, rp_expr e, rp_exprs *factors) {
-  if (e->op == RP_OP_CONST) return e;
-  if (e->op == RP_OP_MUL && e->args[0]->lo >= 0 && e->args[1]->lo >= 0) {
-    rp_expr first = factorise(g, e->args[0], factors);
-    return rp_mul(g, first, factorise(g, e->args[1], factors));
-  }
-  RP_PUSH(g->arena, *factors, e);
-  return rp_int(g, 1);
-}
-
 // What is left of `from` for one axis of `to`. Counts on both sides cancel, so that a shape such as
 // (count, -1) keeps its fixed part fixed, and survives a count of zero.
 static rp_dim remaining(rp_call *c, const rp_shape *from, const rp_shape *to) {
   rp_graph *g = c->g;
-  rp_exprs above = {0}, below = {0};
-  rp_expr all = factorise(g, rp_shape_size(g, from, 0, from->rank), &above);
-  rp_expr others = factorise(g, rp_shape_size(g, to, 0, to->rank), &below), counted = rp_int(g, 1);
-  RP_EACH (b, below) {
-    RP_EACH (a, above)
-      if (*a == *b) *a = *b = rp_int(g, 1);
-    others = rp_mul(g, others, *b);
-  }
-  RP_EACH (a, above) counted = rp_mul(g, counted, *a);
+  rp_expr all = rp_shape_size(g, from, 0, from->rank), others = rp_shape_size(g, to, 0, to->rank);
+  rp_cancel_counts(g, &all, &others);
   rp_require(c, !rp_is_int(others, 0), "a size of -1 beside a size of 0 is ambiguous");
-  return rp_sized_dim(c, rp_div(g, rp_mul(g, counted, all), others));
+  return rp_sized_dim(c, rp_div(g, all, others));
 }
 
 static void reshape(rp_call *c) {

@@ -1,6 +1,7 @@
 // A GPU loads a product's operand quickly only in whole pieces of 16 bytes. So where the channels
 // that it sums over are no multiple of that, as in a pruned network, their value gets a few more,
-// which hold zeros, and the product sums over those too.
+// which hold zeros, and the product sums over those too. They fill whole sectors of 32 bytes, since
+// a write to a part of one is slow.
 #include "compiler/graph/contraction.h"
 #include "compiler/passes/passes.h"
 #include "compiler/targets/narrow.h"
@@ -68,9 +69,9 @@ void rp_pad_channels(const rp_pipeline *p) {
     rp_value *value = c.a->value;
     for (const int *v = c.k.vars; v < c.k.vars + c.k.count; v++) {
       int axis = own_axis(value, c.a->args, *v), depth = own_axis(c.b->value, c.b->args, *v);
-      int64_t extent = (*node)->extents[*v], padded = rp_round_up(extent, multiple);
+      int64_t extent = (*node)->extents[*v], padded = rp_round_up(extent, 2 * multiple);
       // Past their own end the weights read as zeros.
-      if (axis < 0 || depth < 0 || extent == padded || extent < multiple ||
+      if (axis < 0 || depth < 0 || extent % multiple == 0 || extent < multiple ||
           c.b->value->shape.dims[depth].value != extent)
         continue;
       const padding *has = &paddings[value->id];

@@ -98,12 +98,15 @@ static void prefetch(rp_cuda_source *s, const rp_cuda_source *later) {
 }
 
 // The next step starts as late as still hides its launch, since it may pile up, and its requests
-// for weights hold up this step's own. Only short steps need it earlier.
+// for weights hold up this step's own. Only short steps need it earlier, and attention, or a norm
+// before a long product, loses more by it than it gains.
 static int launch_time(const rp_cuda_source *s, const rp_cuda_source *next, role next_role) {
   const float SHORT = 2, LONG = 2.5F; // Microseconds.
   bool safe = next_role != HOLDS_NOTHING || step_of(next)->grid[0] <= FEW_BLOCKS;
-
-  if ((s->hurried && next->hurried) || (safe && fmaxf(s->microseconds, next->microseconds) < SHORT))
+  bool brief =
+      s->microseconds < LONG && (s->tuned ? s->weights != NULL : next->microseconds < LONG);
+  if ((s->hurried && next->hurried) ||
+      (safe && (brief || fmaxf(s->microseconds, next->microseconds) < SHORT)))
     return AT_START;
   return s->tuned && s->weights && next->weights && s->microseconds > LONG ? NEAR_LAST_REQUEST
                                                                            : AFTER_WAIT;

@@ -66,13 +66,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
   static DEVICE u64 *delivered() { return Place::barriers() + 2 * STAGES; }
   // Left alone, warpgroups keep step: all wait for the tensor cores, and then all for exponentials.
   // In a turn one starts a tile's product with the values and the next tile's scores.
-  static DEVICE u64 *may_start(int group) { return delivered() + 1 + group; }
-  DEVICE void await_turn(int turn) const {
-    barrier_wait(may_start(warp / 4), (turn + (warp < 4)) % 2);
-  }
-  DEVICE void end_turn() const {
-    if (threadIdx.x % 32 == 0) barrier_arrive(may_start((warp / 4 + 1) % (THREADS / 128)));
-  }
+  static DEVICE Turns<TURNS ? THREADS / 128 : 1> turns() { return {delivered() + 1}; }
 
   static DEVICE char *keys_at(Place place) {
     return shared_memory() + Q_BYTES + place.stage * STAGE_BYTES;
@@ -107,7 +101,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
       if (drives(warp)) {
         if (BULK) Place::prepare(THREADS / 32);
         if (SPLIT > 1) barrier_init(delivered(), 1);
-        for (int i = 0; TURNS && i < THREADS / 128; i++) barrier_init(may_start(i), 4);
+        if (TURNS) turns().prepare(4);
         barrier_publish();
       }
       __syncthreads();
@@ -139,7 +133,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
 #endif
       __syncthreads();
     }
-    if (TURNS && !tile) await_turn(0);
+    if (TURNS && !tile) turns().await(warp / 4, 0);
     if (!TURNS && (RING || !BULK)) request(RING ? tile + AHEAD : TILES, load_k, load_v);
 #ifdef GROUP_COLUMNS
     u32 q = group_tile(shared_memory() + first_query / 64 * 64 * 128);
@@ -151,7 +145,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
       group_product<ELEMENT>(scores[0], described(q + step / 4 * TILE_Q * 8 + step % 4 * 2),
                              described(k + step / 4 * TILE_K * 8 + step % 4 * 2), step > 0);
     group_commit();
-    if (TURNS) end_turn();
+    if (TURNS) turns().pass_on(warp / 4);
     group_wait<0>();
     group_pin(scores[0]);
     if constexpr (TURNS) {
@@ -234,7 +228,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
     for (Words &words : shares)
       group_pin(words.x), group_pin(words.y), group_pin(words.z), group_pin(words.w);
     group_pin(values);
-    if (TURNS) await_turn(tile + 1);
+    if (TURNS) turns().await(warp / 4, tile + 1);
     group_begin();
 #pragma unroll
     for (int step = 0; step < SPAN / 16; step++)
@@ -296,7 +290,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
   // The sums take the place of the tiles, in every block of the cluster.
   DEVICE void finish() {
 #ifdef GROUP_COLUMNS
-    if (TURNS) end_turn(), group_wait<0>(), group_pin(values);
+    if (TURNS) turns().pass_on(warp / 4), group_wait<0>(), group_pin(values);
 #endif
     __syncthreads();
     if (SPLIT > 1 && threadIdx.x == 0)

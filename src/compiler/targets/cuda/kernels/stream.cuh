@@ -35,8 +35,8 @@ struct Block {
   float d[DOWN][TILE_Q / 8][4];
   Floats<LANES> turned[STAGE_PASSES];
 
-  static DEVICE u64 *may_start(int team) { return Place::barriers() + 2 * STAGES + team; }
-  static DEVICE u64 *held() { return may_start(TEAMS); }
+  static DEVICE Turns<TEAMS> turns() { return {Place::barriers() + 2 * STAGES}; }
+  static DEVICE u64 *held() { return turns().at + TEAMS; }
   static DEVICE char *stage_p(u32 stage) { return shared_memory() + stage * STAGE_BYTES; }
   static DEVICE char *stage_q(u32 stage, int chunk) {
     return HELD ? shared_memory() + HELD_AT + chunk * SideQ::BYTES : stage_p(stage) + SideP::BYTES;
@@ -48,7 +48,7 @@ struct Block {
     team = (u32)warp / WARPS_P;
     if (drives(warp)) {
       Place::prepare(WARPS_P);
-      for (int i = 0; i < TEAMS; i++) barrier_init(may_start(i), WARPS_P);
+      turns().prepare(WARPS_P);
       barrier_init(held(), 1);
       barrier_publish();
     }
@@ -117,19 +117,18 @@ struct Block {
 
   // A barrier tells only its last phase from the next, so a team keeps off the ring until its turn.
   DEVICE void multiply() {
-    u32 first = turn * ALL_CHUNKS, lap = turn / TEAMS % 2;
+    u32 first = turn * ALL_CHUNKS;
     u32 p = group_tile(stage_p(0) + (u32)warp % WARPS_P / 4 * DOWN * 64 * 128),
         q = group_tile(stage_q(0, 0));
     Place at = {first % STAGES, first / STAGES % 2}, last;
-    if (TEAMS > 1) barrier_wait(may_start(team), team ? lap : lap ^ 1);
+    if (TEAMS > 1) turns().await(team, turn / TEAMS);
     group_pin(d);
 #pragma unroll 1
     for (int chunk = 0; chunk < ALL_CHUNKS; chunk++, last = at, at.advance()) {
       at.await_filled();
       u32 stage = at.stage * (STAGE_BYTES / 16);
       group_chunk(d, p + stage, q + (HELD ? chunk * (SideQ::BYTES / 16) : stage), chunk > 0);
-      if (TEAMS > 1 && chunk == ALL_CHUNKS - 1 && threadIdx.x % 32 == 0)
-        barrier_arrive(may_start((team + 1) % TEAMS));
+      if (TEAMS > 1 && chunk == ALL_CHUNKS - 1) turns().pass_on(team);
       group_wait<1>();
       if (chunk) last.release();
     }

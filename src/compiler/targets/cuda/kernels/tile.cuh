@@ -101,6 +101,19 @@ template <int STAGES, bool WRAPS, int AT> struct Ring {
   }
 };
 
+// COUNT teams of warps take turns in order, through barriers from `at` on.
+template <int COUNT> struct Turns {
+  u64 *at;
+  DEVICE void prepare(int warps) const {
+    for (int i = 0; i < COUNT; i++) barrier_init(at + i, warps);
+  }
+  // For the team's own turn of that number.
+  DEVICE void await(int team, u32 turn) const { barrier_wait(at + team, (turn + !team) % 2); }
+  DEVICE void pass_on(int team) const {
+    if (threadIdx.x % 32 == 0) barrier_arrive(at + (team + 1) % COUNT);
+  }
+};
+
 // The last warp has a lane that drives the copy engine.
 DEVICE bool drives(int warp) { return warp == THREADS / 32 - 1 && elect_lane(); }
 

@@ -46,6 +46,13 @@ def gated_block():
     return nodes, {"x": noise(1, 64)}, constants
 
 
+def gated_rows():
+    """With many rows the gate and the value are columns of one product."""
+    nodes, _, constants = gated_block()
+    constants["up"] = constants["up"][::-1].copy()
+    return nodes, {"x": noise(70, 64)}, constants
+
+
 def few_queries():
     nodes = [
         node("Transpose", ["k"], ["kt"], perm=[0, 2, 1]),
@@ -194,6 +201,54 @@ def test_a_convolution_reads_a_wide_input_from_a_copy_that_is_channels_last(gpu,
     inputs["x"][0, 5, 7, 9] = 1e6
     np.save(tmp_path / "input_0.npy", inputs["x"])
     assert "overflowed" in gpu("run", model, status=1).stderr
+
+
+def test_a_gated_unit_of_many_rows_is_one_product(gpu, tmp_path):
+    nodes, inputs, constants = gated_rows()
+    model = write(tmp_path, nodes, inputs, constants)
+    output, kernels = run(gpu, model)
+    assert sum(kernel.startswith("product") for kernel in kernels) == 2, kernels
+    assert relative_error([output], expected(model, inputs)) < 3e-3
+
+
+@pytest.mark.parametrize("reader", ["Softmax", "ReduceMin", "ReduceMean", "Pad"])
+def test_channels_that_pad_a_product_are_hidden_from_other_readers(gpu, tmp_path, reader):
+    """The sigmoid is above zero everywhere, so a channel of zeros would change each of these."""
+    read = {
+        "Softmax": node(reader, ["s"], ["r"], axis=1),
+        "Pad": node(reader, ["s", "ends", "two"], ["r"]),
+    }.get(reader, node(reader, ["s", "channels"], ["r"]))
+    nodes = [
+        node("Conv", ["x", "a"], ["p"]),
+        node("Sigmoid", ["p"], ["s"]),
+        node("Conv", ["s", "b"], ["q"], pads=[1] * 4),
+        read,
+        node("ReduceSum", ["q", "channels"], ["sum"]),
+        node("Mul", ["r", "sum"], ["y"]),
+    ]
+    constants = {"a": weights(27, 4, 1, 1), "b": weights(16, 27, 3, 3), "two": np.float32(2)}
+    constants |= {"channels": np.int64([1]), "ends": np.int64([0, 0, 0, 0, 0, 3, 0, 0])}
+    inputs = {"x": noise(1, 4, 40, 40)}
+    model = write(tmp_path, nodes, inputs, constants)
+    output, kernels = run(gpu, model)
+    assert any(f"x{9 * 32} " in kernel for kernel in kernels), kernels
+    assert relative_error([output], expected(model, inputs)) < 3e-3
+
+
+def test_attention_over_few_keys_keeps_a_hidden_row_to_itself(gpu, tmp_path):
+    """The mask is causal, so most rows see none of some warps' keys. One row sees none at all."""
+    nodes = [node("MatMul", ["x", f"w{name}"], [name]) for name in "qkv"] + few_queries()[0]
+    nodes[-2:-1] = [node("Add", ["s", "mask"], ["t"]), node("Softmax", ["t"], ["p"])]
+    constants = {f"w{name}": np.roll(weights(32, 64), k) for k, name in enumerate("qkv")}
+    inputs = {"x": noise(12, 197, 32) / 2}
+    inputs["mask"] = np.triu(np.full((197, 197), -np.inf, np.float32), 1)
+    inputs["mask"][50] = -np.inf
+    model = write(tmp_path, nodes, inputs, constants)
+    output, kernels = run(gpu, model)
+    assert any(" short" in kernel for kernel in kernels), kernels
+    assert np.isnan(output[:, 50]).all()
+    seen = [[np.delete(y, 50, axis=1)] for y in (output, *expected(model, inputs))]
+    assert relative_error(*seen) < 3e-3
 
 
 def test_attention_and_the_update_of_its_cache_are_one_step(gpu, tmp_path):

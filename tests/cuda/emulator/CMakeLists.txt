@@ -32,7 +32,9 @@ set_target_properties(emulator_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13)
 set_target_properties(emulator emulator_nvrtc PROPERTIES C_VISIBILITY_PRESET default)
 
 target_link_libraries(cuda_emulator_test PRIVATE emulator_nvrtc)
-set_target_properties(cuda_emulator_test PROPERTIES BUILD_RPATH "") # Not the real NVRTC's folder.
+# The real NVRTC must not be found first, by the build's path or by the user's LD_LIBRARY_PATH.
+set_target_properties(cuda_emulator_test PROPERTIES BUILD_RPATH "")
+target_link_options(cuda_emulator_test PRIVATE LINKER:--disable-new-dtags)
 target_compile_definitions(cuda_kernels_run_test PRIVATE EMULATOR="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(cuda_kernels_run_test emulator_nvrtc stand_in)
 

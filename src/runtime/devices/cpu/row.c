@@ -31,7 +31,6 @@ void rp_cpu_run_row(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_
   const rp_cpu_result *r = &p->result;
   const rp_cpu_walk walk = call->walk;
   int64_t strips = rp_cpu_strips(r), width = r->width, whole = r->cols / width;
-  int64_t pieces = rp_cpu_pieces(p);
   int32_t entry = *(const int32_t *)call->args[p->table].data;
   rp_cpu_cursor cursor;
   rp_cpu_cursor_start(&cursor, r, &kernel->nests[0], call,
@@ -56,8 +55,8 @@ void rp_cpu_run_row(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_
                       .strips = count,
                       .leap = walk.backwards ? -1 : 1};
     if (walk.squeezed)
-      rp_cpu_sum_squeezed(&row, walk.squeezed + unit * pieces, pieces,
-                          first < end ? walk.squeezed[following * pieces] : walk.next);
+      rp_cpu_sum_squeezed(&row, walk.squeezed[unit],
+                          first < end ? walk.squeezed[following] : walk.next);
     else
       call->isa->sum_row(&row, rp_cpu_cursor_rows(&cursor, &p->b, strip, 0).data, p->b.pitch);
     ending.start.data = NULL;

@@ -13,6 +13,7 @@ enum { LINE = 64, LANES = 16, TOPS = 16, LONGEST_PIECE = 512, LEAST_STEPS = 32, 
 // A strip is its pieces, and has only the vectors that have columns in them.
 typedef struct {
   uint8_t tops[TOPS];
+  uint32_t bytes, bytes_before; // Of the strip and of the one before, in its first piece.
   uint16_t header_lines;
   uint16_t turns[]; // So many come before each plain step, and at the end, where LAST is added.
 } piece;
@@ -40,8 +41,7 @@ bool rp_cpu_squeeze_alike(const rp_cpu_kernel *a, const rp_cpu_kernel *b) {
 }
 
 static size_t starts_bytes(const rp_cpu_kernel *kernel) {
-  return whole_lines((size_t)(kernel->units * rp_cpu_pieces(kernel->parameters) + 1) *
-                     sizeof(char *));
+  return whole_lines((size_t)kernel->units * sizeof(char *));
 }
 
 size_t rp_cpu_squeezed_bytes(const rp_cpu_kernel *kernel) {
@@ -120,25 +120,31 @@ static char *squeeze_piece(piece *to, source *s) {
   return (char *)words;
 }
 
-char *rp_cpu_squeeze_piece(const rp_cpu_kernel *kernel, const rp_cpu_memory *args, int64_t index,
-                           char *to) {
+char *rp_cpu_squeeze_strip(const rp_cpu_kernel *kernel, const rp_cpu_memory *args, int64_t unit,
+                           int64_t k, int64_t end, const char *before, char *to) {
   const rp_cpu_product *p = kernel->parameters;
   const rp_cpu_result *r = &p->result;
   rp_cpu_cursor cursor = {.result = r, .call = &(rp_cpu_call){.args = args}};
-  int64_t unit = index / rp_cpu_pieces(p), k = index % rp_cpu_pieces(p) * p->block_run;
   int64_t strip = unit % rp_cpu_strips(r), cols = rp_min(r->width, r->cols - strip * r->width);
   rp_cpu_cursor_seek(&cursor, unit / rp_cpu_strips(r));
-  source s = {(const uint32_t *)rp_cpu_cursor_rows(&cursor, &p->b, strip, k * r->width).data,
-              r->width, rp_min(p->block_run, p->run - k), .vectors = (int)rp_ceil_div(cols, LANES)};
-  return squeeze_piece((piece *)to, &s);
+  piece *first = (piece *)to;
+  for (end = rp_min(end, p->run); k < end; k += p->block_run) {
+    source s = {(const uint32_t *)rp_cpu_cursor_rows(&cursor, &p->b, strip, k * r->width).data,
+                r->width, rp_min(p->block_run, end - k), .vectors = (int)rp_ceil_div(cols, LANES)};
+    to = squeeze_piece((piece *)to, &s);
+  }
+  first->bytes = (uint32_t)(to - (char *)first);
+  first->bytes_before = before ? (uint32_t)((char *)first - before) : 0;
+  return to;
 }
 
 char *rp_cpu_squeeze(const rp_cpu_kernel *kernel, const rp_cpu_memory *args, char *to) {
   char **starts = (char **)to;
   to += starts_bytes(kernel);
-  for (int64_t i = 0; i < kernel->units * rp_cpu_pieces(kernel->parameters); i++)
-    to = rp_cpu_squeeze_piece(kernel, args, i, *starts++ = to);
-  return *starts = to;
+  for (int64_t i = 0; i < kernel->units; i++)
+    to = rp_cpu_squeeze_strip(kernel, args, i, 0, INT64_MAX, i ? starts[i - 1] : NULL,
+                              starts[i] = to);
+  return to;
 }
 
 #ifdef __x86_64__
@@ -167,9 +173,13 @@ VBMI static inline __attribute__((always_inline)) void add_eight(__m512 *sums, i
   }
   codes[7] = _mm512_mask_permutexvar_epi8(_mm512_permutex2var_epi8(codes[4], picks, codes[5]),
                                           TOP_BYTES >> 1, picks, codes[6]);
+  __m512i indices[8];
+  EACH(j, 4) {
+    indices[j] = codes[j], indices[j + 4] = _mm512_srli_epi32(codes[j], 4);
+    __asm__ volatile("" : "+v"(indices[j + 4])); // Or GCC shifts later, from copies.
+  }
   EACH(j, 8) {
-    __m512i indices = j < 4 ? codes[j] : _mm512_srli_epi32(codes[j - 4], 4);
-    __m512 weights = (__m512)_mm512_mask_permutexvar_epi8(codes[j], TOP_BYTES, indices, tops);
+    __m512 weights = (__m512)_mm512_mask_permutexvar_epi8(codes[j], TOP_BYTES, indices[j], tops);
     __m512 *sum = &sums[(first + j) % vectors];
     *sum = _mm512_fmadd_ps(_mm512_set1_ps(a[(first + j) / vectors]), weights, *sum);
   }
@@ -206,15 +216,12 @@ add_piece(__m512 *totals, int vectors, const float **from, const char *at, const
   return at;
 }
 
-// A strip empties the first cache, so the next one's place is read a strip ahead.
-VBMI static inline __attribute__((always_inline)) void sum_strips(const rp_cpu_row *row,
-                                                                  const char *const *places,
-                                                                  int64_t pieces, const char *after,
-                                                                  int vectors) {
+// A strip empties the first cache, so the way to the next is all in registers or in the stream.
+VBMI static inline __attribute__((always_inline)) void
+sum_strips(const rp_cpu_row *row, const char *at, const char *after, int vectors) {
   const float *first = row->a, *start = row->start;
   float *to = row->to;
-  int64_t pitch = row->leap * row->width, leap = row->leap < 0 ? -pieces : pieces;
-  const char *at = *places, *end = places[pieces];
+  int64_t pitch = row->leap * row->width;
   __mmask16 masks[4], starts[4];
   EACH(j, vectors) {
     masks[j] = (__mmask16)(UINT64_MAX >> (RP_CPU_STRIP - row->cols) >> j * LANES);
@@ -222,31 +229,30 @@ VBMI static inline __attribute__((always_inline)) void sum_strips(const rp_cpu_r
   }
   start = start ? start : to;
   for (int64_t left = row->strips; left--; to += pitch, start += pitch) {
-    places += left ? leap : 0;
-    const char *next = left ? *places : after, *next_end = places[pieces];
+    const piece *header = (const piece *)at;
+    const char *end = at + header->bytes;
+    const char *next = !left ? after : pitch < 0 ? at - header->bytes_before : end;
     __m512 totals[4];
     EACH(j, vectors)
     totals[j] = _mm512_mask_loadu_ps(_mm512_set1_ps(-0.0F), starts[j], start + j * LANES);
     for (const float *a = first; at < end;) at = add_piece(totals, vectors, &a, at, end, next);
     EACH(j, vectors) _mm512_mask_storeu_ps(to + j * LANES, masks[j], totals[j]);
-    at = next, end = next_end;
+    at = next;
   }
 }
 
-VBMI void rp_cpu_sum_squeezed(const rp_cpu_row *row, const char *const *starts, int64_t pieces,
-                              const char *after) {
+VBMI void rp_cpu_sum_squeezed(const rp_cpu_row *row, const char *at, const char *after) {
   switch ((row->cols - 1) / LANES) {
-  case 0: sum_strips(row, starts, pieces, after, 1); break;
-  case 1: sum_strips(row, starts, pieces, after, 2); break;
-  case 2: sum_strips(row, starts, pieces, after, 3); break;
-  default: sum_strips(row, starts, pieces, after, 4);
+  case 0: sum_strips(row, at, after, 1); break;
+  case 1: sum_strips(row, at, after, 2); break;
+  case 2: sum_strips(row, at, after, 3); break;
+  default: sum_strips(row, at, after, 4);
   }
 }
 
 #else
 bool rp_cpu_can_squeeze(void) { return false; }
-void rp_cpu_sum_squeezed(const rp_cpu_row *row, const char *const *starts, int64_t pieces,
-                         const char *after) {
-  (void)row, (void)starts, (void)pieces, (void)after;
+void rp_cpu_sum_squeezed(const rp_cpu_row *row, const char *at, const char *after) {
+  (void)row, (void)at, (void)after;
 }
 #endif

@@ -17,12 +17,11 @@ size_t rp_cpu_squeezed_bytes(const rp_cpu_kernel *kernel);
 // piece of each unit, and of that end.
 char *rp_cpu_squeeze(const rp_cpu_kernel *kernel, const rp_cpu_memory *args, char *to);
 // Writes one of those pieces, and gives its end.
-char *rp_cpu_squeeze_piece(const rp_cpu_kernel *kernel, const rp_cpu_memory *args, int64_t index,
-                           char *to);
+char *rp_cpu_squeeze_strip(const rp_cpu_kernel *kernel, const rp_cpu_memory *args, int64_t unit,
+                           int64_t k, int64_t end, const char *before, char *to);
 // As an instruction set's `sum_row`, from the piece whose address is at `starts` on. The strips
 // are neighbours in the copy, whatever the row's leap, and have so many pieces each. It ends by
 // fetching `after`.
-void rp_cpu_sum_squeezed(const rp_cpu_row *row, const char *const *starts, int64_t pieces,
-                         const char *after);
+void rp_cpu_sum_squeezed(const rp_cpu_row *row, const char *at, const char *after);
 
 #endif

@@ -101,7 +101,7 @@ static void choose_directions(rp_module *m, uint32_t *uses) {
       if (m->weave && i == m->weave_head) walk->next = m->squeezed, waiting = &walk->next;
       if (!walk->squeezed) continue;
       int64_t unit = walk->backwards ? m->steps[i].kernel.units - 1 : 0;
-      walk->next = walk->squeezed[unit * rp_cpu_pieces(product)];
+      walk->next = walk->squeezed[unit];
       if (waiting) *waiting = walk->next;
       waiting = &walk->next;
     }

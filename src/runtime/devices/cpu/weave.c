@@ -29,8 +29,8 @@ typedef struct {
 // their places.
 typedef struct {
   rp_cpu_row row;
-  const char *const *starts, *next;
-  int32_t pieces, col;
+  const char *first, *last, *next; // Its strips at both ends, and the next leg's first.
+  int32_t col;
   uint16_t feed;   // The head comes after the last.
   uint16_t closed; // After it, so many columns of the slice are ready for their function.
 } leg;
@@ -185,21 +185,16 @@ rp_status rp_cpu_find_weave(rp_module *m, size_t cache) {
   return RP_OK;
 }
 
-typedef struct {
-  const rp_module *module;
-  char **starts, *end; // Of the copy so far.
-} writer;
-
 // Adds so many strips of the slice's, from its strip `first` on, to the copy and to the even legs.
-static void add_leg(writer *to, int64_t slice, uint32_t feed, int64_t first, int64_t strips) {
-  const rp_module *m = to->module;
+static char *add_leg(const rp_module *m, int64_t slice, uint32_t feed, int64_t first,
+                     int64_t strips, char *to) {
   rp_cpu_weave *w = m->weave;
   bool is_head = feed == w->feed_count;
   uint32_t step = step_of(m, feed);
   const rp_cpu_product *p = product_of(m, step);
   const rp_cpu_result *r = &p->result;
   const rp_cpu_memory *args = rp_cpu_args_of(m, step);
-  int64_t col = slice * w->width, pieces = is_head ? 1 : rp_cpu_pieces(p);
+  int64_t col = slice * w->width;
   rp_cpu_row row = {.run = p->run,
                     .piece = p->block_run,
                     .width = r->width,
@@ -210,18 +205,18 @@ static void add_leg(writer *to, int64_t slice, uint32_t feed, int64_t first, int
     row.to = w->sums + (slice + 1) * w->pitch + first * r->width;
   else
     row.a = w->strands[feed].copy, row.start = bias_of(m, step, col);
-  w->legs[w->leg_count++] = (leg){row,
-                                  (const char *const *)to->starts,
-                                  .pieces = (int32_t)pieces,
-                                  (int32_t)col,
-                                  (uint16_t)feed,
-                                  feed + 1 == w->feed_count ? (uint16_t)row.cols : 0};
-  // The head's pieces are numbered as the strips of the others are.
-  for (int64_t strip = first; strip < first + strips; strip++)
-    for (int64_t k = 0; k < pieces; k++)
-      to->end =
-          rp_cpu_squeeze_piece(&m->steps[step].kernel, args,
-                               (strip * w->slices + slice) * pieces + k, *to->starts++ = to->end);
+  leg *l = &w->legs[w->leg_count++];
+  *l = (leg){row, to, .col = (int32_t)col, (uint16_t)feed,
+             feed + 1 == w->feed_count ? (uint16_t)row.cols : 0};
+  const rp_cpu_kernel *kernel = &m->steps[step].kernel;
+  for (int64_t strip = first; strip < first + strips; strip++) {
+    const char *before = l->last;
+    l->last = to;
+    to = is_head
+             ? rp_cpu_squeeze_strip(kernel, args, strip, col, col + w->width, before, to)
+             : rp_cpu_squeeze_strip(kernel, args, strip * w->slices + slice, 0, p->run, before, to);
+  }
+  return to;
 }
 
 // Has the feeds of a slice take their strips from the end.
@@ -230,8 +225,8 @@ static void turn_around(leg *legs, uint32_t count) {
   for (uint32_t i = 0; i < count; i++) {
     leg *l = &turned[count - 1 - i];
     *l = legs[i];
-    int64_t last = l->row.strips - 1, floats = last * l->row.leap * l->row.width;
-    l->starts += last * l->pieces, l->col += (int32_t)floats, l->row.leap *= -1;
+    int64_t floats = (l->row.strips - 1) * l->row.leap * l->row.width;
+    l->first = legs[i].last, l->last = legs[i].first, l->col += (int32_t)floats, l->row.leap *= -1;
     if (l->row.start) l->row.start += floats;
     l->closed = legs[count - 1 - i].closed;
   }
@@ -243,25 +238,22 @@ static void turn_around(leg *legs, uint32_t count) {
 char *rp_cpu_squeeze_weave(rp_module *m, char *copy, size_t cache) {
   rp_cpu_weave *w = m->weave;
   const rp_cpu_result *head = &product_of(m, m->weave_head)->result;
-  int64_t count = 1 + rp_cpu_strips(head) * w->slices, whole = head->cols / head->width;
-  for (uint32_t step = m->weave_first; step < m->weave_first + w->feed_count; step++)
-    count += m->steps[step].kernel.units * rp_cpu_pieces(product_of(m, step));
-  writer to = {m, (char **)copy, copy + rp_round_up(count * (int64_t)sizeof(char *), 64)};
+  int64_t whole = head->cols / head->width;
+  char *to = copy;
   for (int64_t slice = 0; slice < w->slices; slice++) {
     for (uint32_t i = 0; i < w->feed_count; i++)
-      add_leg(&to, slice, i, 0, m->steps[m->weave_first + i].kernel.units / w->slices);
-    if (whole) add_leg(&to, slice, w->feed_count, 0, whole);
-    if (head->cols % head->width) add_leg(&to, slice, w->feed_count, whole, 1);
+      to = add_leg(m, slice, i, 0, m->steps[m->weave_first + i].kernel.units / w->slices, to);
+    if (whole) to = add_leg(m, slice, w->feed_count, 0, whole, to);
+    if (head->cols % head->width) to = add_leg(m, slice, w->feed_count, whole, 1, to);
   }
-  *to.starts = to.end;
   size_t slices = (size_t)w->slices, each = w->leg_count / slices;
   for (size_t n = 0; n < slices; n++)
     memcpy(w->legs + (2 * slices - 1 - n) * each, w->legs + n * each, each * sizeof(leg));
   for (size_t n = 0; n < 2 * slices; n++)
-    if (n % slices * (size_t)(to.end - copy) < cache * slices / 4 * 3)
+    if (n % slices * (size_t)(to - copy) < cache * slices / 4 * 3)
       turn_around(w->legs + n * each, w->feed_count);
-  for (leg *l = w->legs; l + 1 < w->legs + 2 * w->leg_count; l++) l->next = *l[1].starts;
-  return to.end;
+  for (leg *l = w->legs; l + 1 < w->legs + 2 * w->leg_count; l++) l->next = l[1].first;
+  return to;
 }
 
 static void finish(const rp_cpu_isa *isa, const strand *s, float *to, float *sums, int64_t cols) {
@@ -287,7 +279,7 @@ void rp_cpu_run_weave(const rp_module *m, bool odd) {
       row.to = results[l->feed] + l->col;
     else
       row.a = between + l->col;
-    rp_cpu_sum_squeezed(&row, l->starts, l->pieces,
+    rp_cpu_sum_squeezed(&row, l->first,
                         l < last ? l->next : m->steps[m->weave_head].walks[odd].next);
     if (!l->closed) continue;
     int64_t col = l->col % (w->slices * w->width);

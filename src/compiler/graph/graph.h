@@ -56,8 +56,8 @@ struct rp_value {
   int port;         // Its index in the graph's ports, or -1.
   rp_value *home;   // If set, it is a port of a block alone, and lives in that value's memory.
   rp_expr bounds;   // If set, all of its integers are within the bounds of this.
-  rp_value
-      *reshaped; // For lowering: one with counts that has the same elements, in the same order.
+  // For lowering: one with counts that has the same elements, in the same order.
+  rp_value *reshaped;
   rp_value *replaces;       // For a state's output, the input whose memory it takes.
   RP_LIST(rp_node *) users; // Valid after rp_graph_sweep, until the graph changes.
 };

@@ -19,8 +19,7 @@ typedef struct {
 // One of the products: the feeds, and then the head.
 typedef struct {
   place a, to;
-  float
-      *copy; // Of a feed's `a`. A new state may take the place of the old, which later slices need.
+  float *copy; // Of a feed's `a`, which later slices need after a new state has taken its place.
   size_t bytes;
   rp_cpu_ending ending;
 } strand;

@@ -301,7 +301,7 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
   }
 
   DEVICE void keep_places() {
-    places.staging = kept < ALONG_P ? 4 : 8 > (staging()),
+    places.staging = kept<(ALONG_P ? 4 : 8)>(staging());
     places.sums = kept<alignof(Floats<LANES>)>(first_sums());
 #pragma unroll
     for (int i = 0; i < KEPT_PASSES; i++) places.lines[i] = kept(find_live(i) ? find_line(i) : ~0);

@@ -190,11 +190,36 @@ static void gathers(void **state) {
   }
 }
 
+// The dividends are the largest that are multiplied by a reciprocal, and their neighbours.
+static rp_value *build_division(rp_graph *g, const void *parameters) {
+  const int64_t *n = parameters;
+  rp_value *given = random_input(g, RP_I64, SHAPE(64));
+  for (int64_t i = 0; i < 64; i++)
+    ((int64_t *)given->data)[i] =
+        i % 4 < 2 ? n[0] / n[1] * n[1] - i / 4 * n[1] - i % 2 : random_below(n[0] + 1);
+  rp_expr x = rp_with(g, RP_OP_MIN, rp_with(g, RP_OP_MAX, AT(given, rp_var(g, 0, 64)), 0), n[0]);
+  return rp_map(g, RP_I64, SHAPE(64), rp_with(g, (rp_op)n[2], x, n[1]));
+}
+
+static void divisions(void **state) {
+  (void)state;
+  for (int64_t i = 0; i < 200; i++) {
+    int64_t most = (INT64_C(1) << (2 + i % 31)) - 1,
+            by = 2 + random_below(most >> random_below(2 + i % 31) | 1);
+    run_trial(
+        (trial){build_division, (int64_t[]){most, by, i & 1 ? RP_OP_DIV : RP_OP_MOD}, .steps = 1});
+  }
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {
-      cmocka_unit_test(operations), cmocka_unit_test(casts),
-      cmocka_unit_test(views),      cmocka_unit_test(folds),
-      cmocka_unit_test(rows),       cmocka_unit_test(gathers),
-      cmocka_unit_test(pixels),     cmocka_unit_test(long_folds_take_two_steps)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(operations),
+                                     cmocka_unit_test(casts),
+                                     cmocka_unit_test(divisions),
+                                     cmocka_unit_test(views),
+                                     cmocka_unit_test(folds),
+                                     cmocka_unit_test(rows),
+                                     cmocka_unit_test(gathers),
+                                     cmocka_unit_test(pixels),
+                                     cmocka_unit_test(long_folds_take_two_steps)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

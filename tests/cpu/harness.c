@@ -119,10 +119,16 @@ static void compare(session *s, const char *isa, const rp_value *output, const s
   }
 }
 
+static bool starts_with(const char *name, const char *start) {
+  return start && !strncmp(name, start, strlen(start));
+}
+
 static void require_kernel(const session *s) {
   const char *name = s->trial.kernel;
   RP_EACH (step, s->emitter.steps)
-    if (!name || !strncmp((*step)->kernel->name, name, strlen(name))) return;
+    if (!name || starts_with((*step)->kernel->name, name) ||
+        starts_with((*step)->kernel->name, s->trial.or_kernel))
+      return;
   RP_EACH (step, s->emitter.steps)
     print_error("%s: %s\n", (*step)->kernel->name, rp_node_text(s->emitter.graph, (*step)->node));
   fail_msg("no step uses the kernel %s", name);

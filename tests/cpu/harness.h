@@ -17,8 +17,9 @@ typedef struct trial {
   // Builds the graph and gives its output.
   rp_value *(*build)(rp_graph *g, const void *parameters);
   const void *parameters;
-  const char *kernel; // The start of the name of a kernel that must be used, or NULL.
-  double tolerance;   // Of the largest finite reference value. Zero is exact.
+  const char *kernel;    // The start of the name of a kernel that must be used, or NULL.
+  double tolerance;      // Of the largest finite reference value. Zero is exact.
+  const char *or_kernel; // One that will do instead, or NULL.
   bool faults;
   bool squeezes; // Some step's weights can be squeezed.
   size_t steps;  // How many there must be, unless it is 0.

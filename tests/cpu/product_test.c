@@ -206,6 +206,9 @@ static rp_value *build_convolution(rp_graph *g, const void *parameters) {
                              p->channels_last ? SHAPE(p->images, p->height, p->width, all)
                                               : SHAPE(p->images, all, p->height, p->width));
   rp_value *w = random_weight(g, RP_F32, SHAPE(outputs, p->inputs, p->window, p->window));
+  // It must reach no other group's results.
+  if (p->groups > 1 && p->inputs < 16)
+    ((float *)x->data)[random_below(rp_shape_elements(&x->shape))] = NAN;
   if (p->dilation > p->height) ((float *)w->data)[0] = INFINITY; // It meets only padding.
   rp_value *sums =
       rp_contract(g, RP_F32, shape, over, rp_load(g, x, index), AT(w, v[axis], v[4], v[5], v[6]));
@@ -235,7 +238,9 @@ static void convolutions(void **state) {
     c.inputs = inputs[random_below(RP_COUNT(inputs))];
     if (c.inputs >= 16 && c.window == 3 && c.dilation == 1) c.stride = 2; // Or Winograd takes it.
     c.outputs = 2 + random_below(c.inputs < 16 ? 40 : 8);
-    run_trial((trial){build_convolution, &c, "product", .tolerance = 3e-6});
+    bool may_slide = c.outputs <= 16 && (c.groups > 1 || c.window == 3);
+    run_trial((trial){build_convolution, &c, "product", .tolerance = 3e-6,
+                      .or_kernel = may_slide ? "grouped" : NULL});
   }
   for (int64_t dilation = 2; dilation < 7; dilation += 2) // Most taps are padding.
     run_trial((trial){build_convolution,
@@ -266,6 +271,27 @@ static void depthwise(void **state) {
             (ending)random_below(ENDINGS), true};
         run_trial((trial){build_convolution, &c, "depthwise", .tolerance = 3e-6});
       }
+}
+
+// Inputs and outputs of a group: several for one input, narrow groups, and a vector for each.
+static void narrow_groups(void **state) {
+  (void)state;
+  static const int64_t sizes[][2] = {{1, 2}, {1, 3}, {1, 7}, {2, 2},  {3, 4},
+                                     {4, 4}, {5, 8}, {8, 8}, {4, 16}, {19, 16}};
+  for (size_t i = 0; i < 6 * RP_COUNT(sizes); i++) {
+    convolution c = random_convolution();
+    c.inputs = sizes[i / 6][0], c.outputs = sizes[i / 6][1], c.groups = 2 + random_below(20);
+    c.window = rp_max(c.window, 2), c.height++, c.width += 1 + random_below(12);
+    if (c.outputs == 16 || i % 2)
+      c.window = c.inputs < 8 ? 3 + 2 * random_below(3) : 5, c.dilation = 1,
+      c.padding = c.window / 2;
+    if (c.outputs == 16) c.stride = 1;
+    run_trial((trial){build_convolution, &c, "grouped", .tolerance = 3e-6});
+  }
+  for (int64_t outputs = 2; outputs <= 16; outputs++) // One group alone.
+    run_trial((trial){build_convolution,
+                      &(convolution){1, 1, 4 + outputs, outputs, 4, 11, 5, 1, 1, 2, BIAS, true},
+                      "grouped", .tolerance = 3e-6});
 }
 
 typedef struct {
@@ -326,6 +352,20 @@ static void transposed_convolutions(void **state) {
           (trial){build_spreading, (int64_t[]){width, channels}, "product", .tolerance = 3e-6});
 }
 
+// As in a feature pyramid.
+static rp_value *build_enlarged_residual(rp_graph *g, const void *parameters) {
+  rp_value *sums = build_convolution(g, parameters);
+  const rp_dim *dims = sums->shape.dims;
+  rp_value *small =
+      random_input(g, RP_F32, SHAPE(1, dims[1].value / 2, dims[2].value / 2, dims[3].value));
+  rp_expr at[4];
+  rp_vars(g, &sums->shape, 0, at);
+  return rp_map(g, RP_F32, &sums->shape,
+                rp_add(g, rp_load(g, sums, at),
+                       AT(small, at[0], rp_with(g, RP_OP_DIV, at[1], 2),
+                          rp_with(g, RP_OP_DIV, at[2], 2), at[3])));
+}
+
 static void winograd(void **state) {
   (void)state;
   static const struct {
@@ -341,14 +381,16 @@ static void winograd(void **state) {
   };
   for (size_t i = 0; i < RP_COUNT(cases); i++)
     run_trial((trial){build_convolution, &cases[i].c, cases[i].kernel, .tolerance = 1e-5});
+  run_trial((trial){build_enlarged_residual, &cases->c, "winograd4", .tolerance = 1e-5});
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(tiles),        cmocka_unit_test(endings),
-      cmocka_unit_test(operands),     cmocka_unit_test(quantised_weights),
-      cmocka_unit_test(convolutions), cmocka_unit_test(depthwise),
-      cmocka_unit_test(pools),        cmocka_unit_test(transposed_convolutions),
-      cmocka_unit_test(winograd),     cmocka_unit_test(squeezed_weights)};
+      cmocka_unit_test(tiles),           cmocka_unit_test(endings),
+      cmocka_unit_test(operands),        cmocka_unit_test(quantised_weights),
+      cmocka_unit_test(convolutions),    cmocka_unit_test(depthwise),
+      cmocka_unit_test(pools),           cmocka_unit_test(transposed_convolutions),
+      cmocka_unit_test(winograd),        cmocka_unit_test(narrow_groups),
+      cmocka_unit_test(squeezed_weights)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -237,6 +237,33 @@ static uint32_t bytes_of(assembler *a, rp_expr e, rp_dtype type, unsigned shape)
   return remember(a, key, rescale(a, in, q.scale, q.zero));
 }
 
+static uint32_t with_number(assembler *a, unsigned op, uint32_t x, int64_t number) {
+  unsigned shape = a->code.items[x].in.shape;
+  rp_cpu_instruction in = make(op, RP_I64, shape, x, lanes_of(a, rp_int(a->g, number)));
+  in.splats = 2;
+  return add(a, in, ONCE);
+}
+
+static bool is_small_division(rp_expr e) {
+  enum { MOST = 1 << 30 };
+  return (e->op == RP_OP_DIV || e->op == RP_OP_MOD) && e->type == RP_I64 &&
+         e->args[1]->op == RP_OP_CONST && e->args[1]->i > 0 && e->args[1]->i < MOST &&
+         e->args[0]->lo >= 0 && e->args[0]->hi < MOST;
+}
+
+// No vector instruction divides integers. The reciprocal here is so little too large that each
+// quotient rounds down to the same.
+static uint32_t divide(assembler *a, rp_expr e) {
+  int64_t by = e->args[1]->i;
+  int shift = 64 - __builtin_clzll((uint64_t)((e->args[0]->hi + 1) * by));
+  uint32_t x = lanes_of(a, e->args[0]);
+  uint32_t product = with_number(a, RP_CPU_MUL, x, rp_ceil_div(INT64_C(1) << shift, by));
+  uint32_t quotient = with_number(a, RP_CPU_SHR, product, shift);
+  if (e->op == RP_OP_DIV) return quotient;
+  uint32_t whole = with_number(a, RP_CPU_MUL, quotient, by);
+  return add(a, make(RP_CPU_SUB, RP_I64, shape_of(a, e), x, whole), ONCE);
+}
+
 static rp_dtype byte_type(rp_expr e) { return e->lo < 0 ? RP_I8 : RP_U8; }
 
 static uint32_t compute(assembler *a, rp_expr e, unsigned shape) {
@@ -248,6 +275,7 @@ static uint32_t compute(assembler *a, rp_expr e, unsigned shape) {
                    codes.zero);
   if (e->op == RP_OP_NARROW && (bytes = bytes_of(a, e, byte_type(e), shape)) != RP_NONE)
     return convert(a, bytes, e->type);
+  if (shape && is_small_division(e)) return divide(a, e);
   rp_cpu_instruction in = make(RP_CPU_INDEX, e->type, shape, RP_NONE, RP_NONE);
   if (is_affine(e)) {
     take_form(a, e, &in);

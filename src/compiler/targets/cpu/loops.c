@@ -87,10 +87,10 @@ static void split(rp_graph *g, rp_cpu_loops *loops, int v, int64_t low_extent) {
   rp_cpu_loops_substitute(g, loops, with);
 }
 
-static bool split_one(rp_graph *g, rp_cpu_loops *loops) {
+static bool split_one(rp_graph *g, rp_cpu_loops *loops, uint64_t whole) {
   if (__builtin_popcountll(rp_cpu_loops_vars(loops)) == RP_MAX_VARS) return false;
   int64_t period;
-  int var = rp_divided_var(rp_cpu_loops_parts(g, loops), loops->extents, ~UINT64_C(0), &period);
+  int var = rp_divided_var(rp_cpu_loops_parts(g, loops), loops->extents, ~whole, &period);
   if (var >= 0) split(g, loops, var, period);
   return var >= 0;
 }
@@ -145,11 +145,11 @@ static bool join_one(rp_graph *g, rp_cpu_loops *loops) {
   return false;
 }
 
-void rp_cpu_loops_split(rp_graph *g, rp_cpu_loops *loops) {
-  while (split_one(g, loops)) continue;
+void rp_cpu_loops_split(rp_graph *g, rp_cpu_loops *loops, uint64_t whole) {
+  while (split_one(g, loops, whole)) continue;
 }
 
 void rp_cpu_loops_simplify(rp_graph *g, rp_cpu_loops *loops) {
-  rp_cpu_loops_split(g, loops);
+  rp_cpu_loops_split(g, loops, 0);
   while (join_one(g, loops)) continue;
 }

@@ -31,8 +31,9 @@ uint64_t rp_cpu_loops_vars(const rp_cpu_loops *loops);
 rp_exprs rp_cpu_loops_parts(rp_graph *g, const rp_cpu_loops *loops);
 void rp_cpu_loops_rewrite(rp_graph *g, rp_cpu_loops *loops, rp_rule rule, void *context);
 void rp_cpu_loops_substitute(rp_graph *g, rp_cpu_loops *loops, const rp_expr *with);
-// Splits the loops whose variables are divided, so that addresses become strides.
-void rp_cpu_loops_split(rp_graph *g, rp_cpu_loops *loops);
+// Splits the loops whose variables are divided, so that addresses become strides. Those of `whole`
+// stay.
+void rp_cpu_loops_split(rp_graph *g, rp_cpu_loops *loops, uint64_t whole);
 // The same, and then joins those that only ever count together.
 void rp_cpu_loops_simplify(rp_graph *g, rp_cpu_loops *loops);
 // Lists `vars` by falling stride in `offset`, and gives their number.

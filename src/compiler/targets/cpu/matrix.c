@@ -1,9 +1,26 @@
 #include "compiler/targets/cpu/matrix.h"
 
+// The positions of windows. Kernels share work between those, which is worth more than strides for
+// an epilogue's loads, such as that of an enlarged residual.
+static uint64_t positions_of(rp_graph *g, const rp_node *node) {
+  uint64_t positions = 0, inner = rp_inner_vars(node);
+  rp_exprs needed = {0};
+  RP_EACH (fold, node->folds) RP_PUSH(g->arena, needed, fold->term);
+  RP_EACH (store, node->stores)
+    RP_PUSH(g->arena, needed, rp_value_offset(g, store->value, store->index));
+  rp_exprs parts = rp_parts(g, needed.items, needed.count);
+  RP_EACH (part, parts)
+    for (int d = 0; (*part)->op == RP_OP_LOAD && d < (*part)->arg_count; d++)
+      if ((*part)->args[d]->vars & inner) positions |= (*part)->args[d]->vars & ~inner;
+  RP_EACH (part, parts)
+    if ((*part)->op == RP_OP_DIV || (*part)->op == RP_OP_MOD) positions &= ~(*part)->vars;
+  return positions;
+}
+
 rp_cpu_matrix rp_cpu_matrix_of(rp_emitter *e, const rp_node *node) {
   rp_cpu_matrix m = {e, e->graph, node, .loops = rp_cpu_loops_of(e->graph, node)};
   for (size_t i = 0; i < node->folds.count; i++) m.loops.folds.items[i] = node->folds.items[i];
-  rp_cpu_loops_split(m.graph, &m.loops);
+  rp_cpu_loops_split(m.graph, &m.loops, positions_of(m.graph, node));
   return m;
 }
 

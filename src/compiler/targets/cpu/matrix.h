@@ -17,6 +17,7 @@ typedef struct rp_cpu_matrix {
   const rp_node *node;
   rp_cpu_loops loops; // The folds' terms still have loads, so that they can be packed.
   rp_cpu_group batch, rows, cols;
+  int64_t spread;         // As in rp_cpu_product.
   rp_expr a_zero, b_zero; // Of a product of bytes. Else NULL.
 } rp_cpu_matrix;
 
@@ -27,6 +28,8 @@ bool rp_cpu_emit_winograd(const rp_cpu_matrix *m, rp_expr a, rp_expr b);
 bool rp_cpu_takes_attention(rp_emitter *e, const rp_node *node);
 void rp_cpu_emit_attention(rp_emitter *e, const rp_node *node);
 bool rp_cpu_is_cell(rp_emitter *e, const rp_node *node);
+// The side of the tiles that Winograd's method would take, or 1 if it would not be used.
+int64_t rp_cpu_winograd_side(const rp_cpu_matrix *m, rp_expr a, rp_expr b);
 // The evaluator, for any node but attention.
 void rp_cpu_emit_plain(rp_emitter *e, const rp_node *node);
 void rp_cpu_emit_code(rp_emitter *e, const rp_cpu_code *code, const char *name);

@@ -27,11 +27,15 @@ static bool has_stride(const walk *w, int var, int64_t *stride) {
   return !(w->gate->vars & rp_cpu_bit(var)) && rp_stride_of(w->offset, var, stride) && *stride >= 0;
 }
 
-static bool is_depthwise(const rp_cpu_matrix *m, rp_expr a) {
-  return a->vars & rp_cpu_bit(m->cols.vars[0]);
+// The variables of the sum that are windows, which move with the rows.
+static uint64_t windows_of(const rp_cpu_matrix *m, rp_expr a, uint64_t rows) {
+  uint64_t windows = 0;
+  for (int d = 0; a->op == RP_OP_LOAD && d < a->arg_count; d++)
+    if (a->args[d]->vars & rows) windows |= a->args[d]->vars & m->loops.inner;
+  return windows;
 }
 
-static walk walk_of(const rp_cpu_matrix *m, rp_expr a, bool depthwise) {
+static walk walk_of(const rp_cpu_matrix *m, rp_expr a) {
   rp_graph *g = m->graph;
   if (a->op != RP_OP_LOAD || a->value->type != (m->a_zero ? RP_U8 : RP_F32) ||
       rp_shape_elements(&a->value->shape) > INT32_MAX)
@@ -41,11 +45,16 @@ static walk walk_of(const rp_cpu_matrix *m, rp_expr a, bool depthwise) {
   if (w.offset->traits || w.gate->traits) return (walk){0};
   for (int i = 0; i < m->batch.count; i++)
     if (!has_stride(&w, m->batch.vars[i], &stride)) return (walk){0};
-  if (depthwise && !(has_stride(&w, m->cols.vars[0], &stride) && stride == 1)) return (walk){0};
   uint64_t inner = rp_cpu_loops_vars(&m->loops) & m->loops.inner, run = 0;
-  for (int v = 0; v < RP_MAX_VARS && !depthwise; v++)
-    if (inner & ~run & rp_cpu_bit(v) && has_stride(&w, v, &stride) && stride == length)
+  uint64_t apart = m->spread ? windows_of(m, a, rp_cpu_group_vars(&m->rows)) : 0;
+  for (int v = 0; v < RP_MAX_VARS && m->spread != 1; v++)
+    if (inner & ~run & ~apart & rp_cpu_bit(v) && has_stride(&w, v, &stride) && stride == length)
       run |= rp_cpu_bit(v), length *= m->loops.extents[v], v = -1;
+  int64_t cols = rp_cpu_group_size(m, &m->cols);
+  if (m->spread && cols > m->spread &&
+      !(has_stride(&w, m->cols.vars[0], &stride) && stride == length &&
+        rp_cpu_can_spread(m->spread, length, cols)))
+    return (walk){0};
   if (m->a_zero && length < 4) return (walk){0};
   w.run = rp_cpu_group_of(run, w.offset);
   w.taps = rp_cpu_group_of(inner & ~run, w.offset);
@@ -76,7 +85,7 @@ static rp_value *copy_of(const rp_cpu_matrix *m, const rp_shape *shape, rp_expr 
 
 // A load like `a` from a copy that has the padding in it, and channels last. NULL if that would be
 // much larger. The copy is not drafted yet.
-static rp_expr padded_copy(const rp_cpu_matrix *m, rp_expr a, bool depthwise) {
+static rp_expr padded_copy(const rp_cpu_matrix *m, rp_expr a) {
   rp_graph *g = m->graph;
   if (a->op != RP_OP_LOAD) return NULL;
   rp_shape shape = {.rank = a->arg_count};
@@ -90,8 +99,8 @@ static rp_expr padded_copy(const rp_cpu_matrix *m, rp_expr a, bool depthwise) {
   }
   if (rp_shape_elements(&shape) / 4 > rp_shape_elements(&a->value->shape) + 1024) return NULL;
   rp_value *copy = copy_of(m, &shape, rp_load(g, a->value, from));
-  if (!copy->constant)
-    copy->minor = best_minor(m, a, depthwise ? rp_cpu_group_vars(&m->cols) : m->loops.inner);
+  uint64_t channels = rp_cpu_group_vars(&m->cols) | (m->spread == 1 ? 0 : m->loops.inner);
+  if (!copy->constant) copy->minor = best_minor(m, a, channels);
   return rp_load(g, copy, to);
 }
 
@@ -138,13 +147,13 @@ static void emit_copy(const rp_cpu_matrix *m, const rp_node *copy) {
 }
 
 // Sets `*a` to the form of the operand that is best walked, and drafts the copy if it is one.
-static walk choose_walk(const rp_cpu_matrix *m, rp_expr *a, bool depthwise) {
-  walk w = walk_of(m, *a, depthwise);
-  if (w.value && (depthwise || !w.taps.count || rp_cpu_group_size(m, &w.run) >= SHORT_RUN))
+static walk choose_walk(const rp_cpu_matrix *m, rp_expr *a) {
+  walk w = walk_of(m, *a);
+  if (w.value && (m->spread || !w.taps.count || rp_cpu_group_size(m, &w.run) >= SHORT_RUN))
     return w;
-  rp_expr copy = padded_copy(m, *a, depthwise);
-  walk copied = copy ? walk_of(m, copy, depthwise) : (walk){0};
-  if (!copied.value && !w.value && (copy = dense_copy(m, *a))) copied = walk_of(m, copy, depthwise);
+  rp_expr copy = padded_copy(m, *a);
+  walk copied = copy ? walk_of(m, copy) : (walk){0};
+  if (!copied.value && !w.value && (copy = dense_copy(m, *a))) copied = walk_of(m, copy);
   if (!copied.value ||
       (w.value && rp_cpu_group_size(m, &copied.run) <= rp_cpu_group_size(m, &w.run)))
     return w;
@@ -153,7 +162,7 @@ static walk choose_walk(const rp_cpu_matrix *m, rp_expr *a, bool depthwise) {
   return copied;
 }
 
-// Looks for a tap of a depthwise kernel that moves along the last of the rows, and takes it out of
+// Looks for a tap of a sliding kernel that moves along the last of the rows, and takes it out of
 // the taps. Gives its variable, or -1.
 static int find_window(const rp_cpu_matrix *m, rp_expr a, rp_cpu_group *taps, rp_cpu_product *p) {
   if (!m->rows.count || !taps->count) return -1;
@@ -230,8 +239,8 @@ static bool ends_a_pair(const rp_cpu_matrix *m, const walk *w, const rp_cpu_prod
 static void choose_blocks(const rp_cpu_matrix *m, const walk *w, rp_cpu_product *p) {
   int64_t depth = p->taps * p->run / (m->a_zero ? 4 : 1);
   int64_t strips = rp_ceil_div(p->result.cols, p->result.width);
-  bool cached = p->depthwise || depth * p->result.cols <= CACHED_WEIGHTS;
-  int64_t rows = rp_max(SMALL_BLOCK / (p->depthwise ? p->result.cols : depth), FEW_ROWS);
+  bool cached = p->spread || depth * p->result.cols <= CACHED_WEIGHTS;
+  int64_t rows = rp_max(SMALL_BLOCK / (p->spread ? p->result.cols : depth), FEW_ROWS);
   p->block_rows = p->line > 1
                       ? p->line * rp_min(rp_max(rows / p->line, 1), p->result.rows / p->line)
                       : rp_cpu_piece(p->result.rows, cached ? rp_min(rows, MANY_ROWS) : MANY_ROWS,
@@ -241,13 +250,13 @@ static void choose_blocks(const rp_cpu_matrix *m, const walk *w, rp_cpu_product 
     return;
   }
   // One or two rows are so little work that the strips must share the cost of a block.
-  bool wide = p->depthwise || p->result.rows <= 2;
+  bool wide = p->spread || p->result.rows <= 2;
   // Where a sum is in pieces, more strips than are read at once would break up their streams.
-  bool pieces = !p->depthwise && depth > BLOCK_DEPTH;
+  bool pieces = !p->spread && depth > BLOCK_DEPTH;
   int64_t together = pieces ? RP_CPU_STREAMS : WIDEST_BLOCK / p->result.width;
   p->block_strips = wide && !p->bits ? rp_min(strips, together) : 1;
-  int64_t most = p->depthwise ? depth : wide && p->bits ? EXPANDED_DEPTH : BLOCK_DEPTH;
-  if (wide && !p->depthwise && !p->bits && ends_a_pair(m, w, p))
+  int64_t most = p->spread ? depth : wide && p->bits ? EXPANDED_DEPTH : BLOCK_DEPTH;
+  if (wide && !p->spread && !p->bits && ends_a_pair(m, w, p))
     p->block_run = rp_min(rp_cpu_strip_width(p->run), p->run);
   else
     p->block_run = rp_cpu_piece(p->run, most, RP_CPU_CHUNK);
@@ -259,13 +268,6 @@ static void choose_blocks(const rp_cpu_matrix *m, const walk *w, rp_cpu_product 
       lead += rp_max(stride, 0) * (m->loops.extents[w->taps.vars[i]] - 1) * (int64_t)sizeof(float);
   if (cached && !m->batch.count && row_bytes <= CACHED_WEIGHTS && lead <= 4 * CACHED_WEIGHTS)
     p->row_bytes = (uint32_t)row_bytes, p->lead_bytes = (uint32_t)lead;
-}
-
-// Whether the operand is a window that moves with the rows.
-static bool slides(const rp_cpu_matrix *m, rp_expr a, uint64_t rows) {
-  for (int d = 0; a->op == RP_OP_LOAD && d < a->arg_count; d++)
-    if (a->args[d]->vars & rows && a->args[d]->vars & m->loops.inner) return true;
-  return false;
 }
 
 // Makes `b` the side whose variables run along the columns. False if the evaluator does better.
@@ -281,12 +283,37 @@ static bool orient(rp_cpu_matrix *m, rp_expr *a, rp_expr *b) {
   }
   uint64_t rows = outer & ~(*b)->vars, cols = outer & (*b)->vars & ~(*a)->vars;
   if (!rows && (*b)->traits & RP_HAS_VARIABLE) return false; // Packing would cost as much.
-  bool depthwise = !cols && slides(m, *a, rows);
+  bool depthwise = !cols && windows_of(m, *a, rows);
   for (int i = 0; i < all.count && depthwise; i++)
     if ((*b)->vars & rp_cpu_bit(all.vars[i]) &&
         (!cols || m->loops.extents[all.vars[i]] >= m->loops.extents[__builtin_ctzll(cols)]))
       cols = rp_cpu_bit(all.vars[i]);
+  m->spread = depthwise;
   return cols && rp_cpu_matrix_group(m, *a, rows, cols);
+}
+
+// A group of a vector of columns or less would leave lanes idle, and load a float for each
+// multiplication. This has such groups slide side by side, if they can.
+static void join_groups(rp_cpu_matrix *m, rp_expr a, rp_expr b) {
+  rp_cpu_matrix joined = *m;
+  uint64_t batch = rp_cpu_group_vars(&m->batch), groups = batch & b->vars;
+  uint64_t rows = rp_cpu_group_vars(&m->rows) | (batch & ~groups);
+  uint64_t cols = rp_cpu_group_vars(&m->cols) | groups;
+  joined.spread = rp_cpu_group_size(m, &m->cols);
+  if (m->spread || m->a_zero || joined.spread > RP_CPU_CHUNK || b->traits & RP_HAS_VARIABLE ||
+      !windows_of(m, a, rows) || groups & (groups - 1) || rp_cpu_winograd_side(m, a, b) > 2 ||
+      !rp_cpu_matrix_group(&joined, a, rows, cols) || rp_cpu_group_vars(&joined.cols) != cols ||
+      (groups && rp_cpu_bit(joined.cols.vars[0]) != groups))
+    return;
+  walk w = walk_of(&joined, a);
+  rp_expr copy = w.value || !groups ? NULL : padded_copy(&joined, a);
+  if (copy) w = walk_of(&joined, copy);
+  int64_t run = rp_cpu_group_size(m, &w.run), depth = run * rp_cpu_group_size(m, &w.taps);
+  rp_cpu_product p = {0};
+  bool shares = w.value && find_window(&joined, a, &w.taps, &p) >= 0 && p.stride == 1;
+  if (w.value && depth <= BLOCK_DEPTH &&
+      ((groups && joined.spread < RP_CPU_CHUNK) || (shares && run >= 4)))
+    *m = joined;
 }
 
 static void add_byte_product(rp_cpu_code *code, const rp_cpu_product *p,
@@ -318,14 +345,17 @@ static bool is_finite(rp_graph *g, rp_value *weights) {
 }
 
 // Without `b`, a max pool.
-static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b, bool depthwise) {
+static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b) {
   rp_cpu_codes codes;
-  bool coded = !m->a_zero && !depthwise && !w->taps.count && w->run.count == 1 &&
+  bool coded = !m->a_zero && !m->spread && !w->taps.count && w->run.count == 1 &&
                rp_cpu_group_size(m, &w->run) * rp_cpu_group_size(m, &m->cols) > CACHED_WEIGHTS &&
                rp_cpu_find_codes(m, b, w->run.vars[0], &codes);
   rp_cpu_stores stores = rp_cpu_stores_of(m, b && !coded && !m->a_zero);
+  rp_cpu_product p = {.spread = (uint32_t)m->spread, .window = 1, .stride = 1, .line = 1};
+  int window = m->spread ? find_window(m, a, &w->taps, &p) : -1;
   rp_cpu_group steps = w->taps;
   for (int i = 0; i < w->run.count; i++) steps.vars[steps.count++] = w->run.vars[i];
+  if (window >= 0) steps.vars[steps.count++] = window;
   rp_cpu_quads weights = {0};
   if (m->a_zero)
     weights = rp_cpu_pack_quads(m, b, &w->taps, &w->run);
@@ -333,9 +363,7 @@ static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b, bool de
     weights.b = rp_cpu_pack(m, b, stores.scale, &steps);
   rp_cpu_code code = rp_cpu_code_start(rp_emit_step(m->emitter, m->node),
                                        m->a_zero ? RP_CPU_BYTE_PRODUCT : RP_CPU_PRODUCT);
-  rp_cpu_product p = {.depthwise = depthwise, .window = 1, .stride = 1, .line = 1};
   rp_cpu_matrix tabled = *m;
-  int window = depthwise ? find_window(m, a, &w->taps, &p) : -1;
   if (window >= 0) unfold_window(&tabled, a, window, &p, w);
   p.taps = rp_cpu_group_size(m, &w->taps), p.run = rp_cpu_group_size(m, &w->run);
   p.a.memory = rp_draft_use(code.step, w->value, RP_ACCESS_READ);
@@ -345,7 +373,7 @@ static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b, bool de
   rp_value *table = make_table(&tabled, w, &p);
   p.table = rp_draft_use(code.step, table, RP_ACCESS_READ);
   choose_blocks(m, w, &p);
-  p.finite = !depthwise && !m->a_zero && p.block_taps == 1 && p.taps > 1 &&
+  p.finite = !m->spread && !m->a_zero && p.block_taps == 1 && p.taps > 1 &&
              is_much_padded(m->graph, table) && is_finite(m->graph, weights.b.value);
   stores.strips = p.block_strips;
   if (m->a_zero)
@@ -353,23 +381,24 @@ static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b, bool de
   else
     rp_cpu_code_add(&code, &p, sizeof p);
   rp_cpu_add_epilogue(&code, &stores);
-  const char *family = !b            ? "pool"
-                       : depthwise   ? "depthwise"
-                       : m->a_zero   ? "bytes"
-                       : !coded      ? "product"
-                       : p.bits == 4 ? "product4"
-                                     : "product8";
+  const char *family = !b              ? "pool"
+                       : m->spread > 1 ? "grouped"
+                       : m->spread     ? "depthwise"
+                       : m->a_zero     ? "bytes"
+                       : !coded        ? "product"
+                       : p.bits == 4   ? "product4"
+                                       : "product8";
   rp_cpu_emit_code(m->emitter, &code,
                    rp_cpu_kernel_name(m, family, &stores, p.taps * p.window * p.run));
 }
 
 static bool emit_contraction(rp_cpu_matrix *m, rp_expr a, rp_expr b) {
   if (!orient(m, &a, &b)) return false;
-  bool depthwise = is_depthwise(m, a);
-  if (depthwise && m->a_zero) return false;
-  walk w = choose_walk(m, &a, depthwise);
+  if (m->spread && m->a_zero) return false;
+  join_groups(m, a, b);
+  walk w = choose_walk(m, &a);
   if (!w.value) return false;
-  if (depthwise || m->a_zero || !rp_cpu_emit_winograd(m, a, b)) draft(m, &w, a, b, depthwise);
+  if (m->spread || m->a_zero || !rp_cpu_emit_winograd(m, a, b)) draft(m, &w, a, b);
   return true;
 }
 
@@ -380,15 +409,16 @@ static bool emit_pool(rp_cpu_matrix *m, rp_op op, rp_expr term) {
   if (term->op == RP_OP_SELECT && term->args[2] == rp_fold_identity(g, op, RP_F32))
     inside = term->args[0], a = term->args[1];
   uint64_t outer = rp_cpu_loops_vars(&m->loops) & ~m->loops.inner;
-  if (a->op != RP_OP_LOAD || !outer || !slides(m, a, outer) ||
+  if (a->op != RP_OP_LOAD || !outer || !windows_of(m, a, outer) ||
       (inside != rp_load_gate(g, a) && (op != RP_OP_ADD || a != term)))
     return false;
   rp_cpu_group all = rp_cpu_group_of(outer, m->loops.stores.items->offset);
   uint64_t cols = rp_cpu_bit(all.vars[all.count - 1]);
   if (!rp_cpu_matrix_group(m, a, outer & ~cols, cols)) return false;
-  walk w = walk_of(m, a, true);
+  m->spread = 1;
+  walk w = walk_of(m, a);
   if (!w.value || rp_cpu_group_size(m, &w.taps) > BLOCK_DEPTH) return false;
-  draft(m, &w, a, op == RP_OP_ADD ? rp_number(g, RP_F32, 1) : NULL, true);
+  draft(m, &w, a, op == RP_OP_ADD ? rp_number(g, RP_F32, 1) : NULL);
   return true;
 }
 

@@ -118,14 +118,23 @@ static rp_expr transform(rp_graph *g, rp_expr b, const int *taps, int64_t side, 
   return rp_cast(g, sum, RP_F32);
 }
 
-bool rp_cpu_emit_winograd(const rp_cpu_matrix *m, rp_expr a, rp_expr b) {
-  rp_graph *g = m->graph;
+static rp_cpu_winograd choose_side(const rp_cpu_matrix *m, rp_expr a, rp_expr b, int *sum) {
   rp_cpu_winograd w = {.side = 1};
-  int sum[3];
   if (b->traits & RP_HAS_VARIABLE || !find_geometry(m, a, &w, sum) || w.channels < LEAST_CHANNELS)
-    return false;
+    return w;
   for (int64_t side = 2; side <= 4; side += 2)
     if (estimate(m, &w, side) < 0.9 * estimate(m, &w, w.side)) w.side = side;
+  return w;
+}
+
+int64_t rp_cpu_winograd_side(const rp_cpu_matrix *m, rp_expr a, rp_expr b) {
+  return choose_side(m, a, b, (int[3]){0}).side;
+}
+
+bool rp_cpu_emit_winograd(const rp_cpu_matrix *m, rp_expr a, rp_expr b) {
+  rp_graph *g = m->graph;
+  int sum[3];
+  rp_cpu_winograd w = choose_side(m, a, b, sum);
   if (w.side == 1) return false;
 
   // The first tap's variable is free once the weights are transformed, and counts the points.

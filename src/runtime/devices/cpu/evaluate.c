@@ -66,12 +66,29 @@ static by_row row_operand(const rp_cpu_frame *f, const rp_cpu_instruction *in, i
 
 static const int64_t zero = 0, least = INT64_MIN, most = INT64_MAX;
 
+// Loads whole rows that are contiguous and lie anywhere. False if they are not all such.
+static bool collect(const rp_cpu_frame *f, const access *a, const int64_t *offsets, char *to) {
+  enum { MOST_ROWS = 128 };
+  const char *from[MOST_ROWS];
+  if (a->pitch.col != 1 || a->rows > MOST_ROWS || a->limit < (uint64_t)a->cols) return false;
+  for (int64_t row = 0; row < a->rows; row++) {
+    uint64_t first = offset_at(a, row, 0) + (uint64_t)offsets[row];
+    if (first > a->limit - (uint64_t)a->cols) return false;
+    __builtin_prefetch(from[row] = a->data + first * a->size);
+  }
+  f->call->isa->collect(to, from, a->rows, (size_t)a->cols * a->size);
+  return true;
+}
+
 // Gives the lanes: in `to`, or where they are if memory already has them in order.
 static const char *load(const rp_cpu_frame *f, const rp_cpu_instruction *in, char *to) {
   access a = locate(f, in);
   by_row offsets = row_operand(f, in, 0, &zero);
   by_row los = row_operand(f, in, 1, &least), his = row_operand(f, in, 2, &most);
   int64_t x = in->shape & RP_CPU_X ? f->index[f->nest->is.x] : 0;
+  if (offsets.step && los.lanes == &least && his.lanes == &most &&
+      collect(f, &a, offsets.lanes, to))
+    return to;
   // Rows that lie anywhere are all asked for first, so that the waits for them overlap.
   for (int64_t row = 0; offsets.step && row < a.rows; row++)
     rp_cpu_fetch_bytes(a.data + (offset_at(&a, row, 0) + (uint64_t)offsets.lanes[row]) * a.size,

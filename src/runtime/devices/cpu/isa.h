@@ -68,9 +68,9 @@ typedef struct rp_cpu_bytes {
 typedef struct rp_cpu_block {
   const float *const *a; // Row r's run t starts at a[t * a_pitch + r] + a_first.
   int64_t a_pitch, a_first;
-  const float *b; // NULL, in a depthwise block, takes the largest of the taps.
+  const float *b; // NULL, in a block that slides, takes the largest of the taps.
   int64_t b_pitch, width, rows, cols, taps, run;
-  int64_t window, stride, line; // In a depthwise block, as in rp_cpu_product.
+  int64_t window, stride, line, spread; // As in rp_cpu_product. With those, a_first is a column.
   // Memory that is needed next, and that is fetched meanwhile. It need not exist.
   const void *ahead;
   int64_t ahead_bytes;
@@ -112,6 +112,8 @@ typedef struct rp_cpu_isa {
   // Copies a rectangle of elements of `size` bytes, at any alignment, and touches nothing else.
   void (*move)(void *to, rp_cpu_pitch to_pitch, const void *from, rp_cpu_pitch from_pitch,
                int64_t rows, int64_t cols, size_t size);
+  // Copies `rows` rows of `bytes` each, from wherever they are to one after another.
+  void (*collect)(char *to, const char *const *from, int64_t rows, size_t bytes);
 
   // Sets to[i] to element first + entries[i] of `data`, or to `zeros` if the entry is negative or
   // that offset is past `last`. Gives whether any is `zeros`.
@@ -125,7 +127,7 @@ typedef struct rp_cpu_isa {
   void (*multiply_bytes)(const rp_cpu_block *block);
   int32_t byte_shift;
   int32_t (*sum_bytes)(const void *from, int64_t count);
-  // As `multiply`, for a depthwise block. It follows up to RP_CPU_SPARE_RUNS pointers past each
+  // As `multiply`, for a block that slides. It follows up to RP_CPU_SPARE_RUNS pointers past each
   // tap's.
   void (*slide)(const rp_cpu_block *block);
   // Expands so many steps of a strip of codes, all in one group, as rp_cpu_product says.

@@ -21,10 +21,10 @@ typedef struct {
 static size_t element_size(const scratch *s) { return s->bytes ? 1 : sizeof(float); }
 
 static int64_t run_length(const rp_cpu_product *p) {
-  return p->depthwise ? p->result.cols : p->run;
+  return p->run * (p->spread ? rp_ceil_div(p->result.cols, p->spread) : 1);
 }
 
-static bool is_pool(const rp_cpu_product *p) { return p->depthwise && p->b.memory == RP_NONE; }
+static bool is_pool(const rp_cpu_product *p) { return p->spread && p->b.memory == RP_NONE; }
 
 // The rows of the table that so many whole lines take.
 static int64_t table_rows(const rp_cpu_product *p, int64_t rows) {
@@ -64,7 +64,7 @@ static void find_runs(const rp_cpu_product *p, const rp_cpu_cursor *cursor, cons
                                    count, args[p->a.memory].data, size, first, last, s->padding);
     first += (uint64_t)p->a.pitch;
   }
-  for (int64_t tap = 0; tap < p->taps && p->depthwise; tap++)
+  for (int64_t tap = 0; tap < p->taps && p->spread; tap++)
     for (int i = 0; i < RP_CPU_SPARE_RUNS; i++) s->runs[tap * pitch + rows + i] = s->runs[0];
   float fill = is_pool(p) ? -INFINITY : 0;
   if (padded && s->bytes)
@@ -85,9 +85,9 @@ static void find_runs(const rp_cpu_product *p, const rp_cpu_cursor *cursor, cons
 static void look_ahead(const rp_cpu_product *p, const rp_cpu_cursor *cursor, rp_cpu_block *block,
                        int64_t row, int64_t col, int64_t step) {
   int64_t depth = p->taps * p->run, steps = depth * p->result.cols;
-  if (!p->row_bytes || (!row && !p->depthwise)) {
+  if (!p->row_bytes || (!row && !p->spread)) {
     bool streams = block->rows > 2 || steps * (int64_t)sizeof(float) > RP_CPU_STREAMED_BYTES;
-    if (!p->depthwise && streams) rp_cpu_look_ahead(block);
+    if (!p->spread && streams) rp_cpu_look_ahead(block);
     return;
   }
   int64_t bytes = block->rows * p->row_bytes;
@@ -129,12 +129,13 @@ static void multiply_block(const rp_cpu_product *p, rp_cpu_cursor *cursor, const
                         .skipped = p->finite && p->block_taps == 1 ? s->padding : NULL,
                         .window = p->window,
                         .stride = p->stride,
+                        .spread = p->spread,
                         .line = p->window == 1 ? rows : p->line};
   rp_cpu_rows start = last.start;
   for (int64_t tap = 0; tap < p->taps; tap += p->block_taps)
     for (int64_t k = 0; k < p->run; k += p->block_run) {
       block.a = s->runs + tap * block.a_pitch;
-      block.a_first = p->depthwise ? col : k;
+      block.a_first = p->spread ? col : k;
       block.taps = rp_min(p->block_taps, p->taps - tap);
       block.run = rp_min(p->block_run, p->run - k);
       bool ends = tap + block.taps == p->taps && k + block.run == p->run;
@@ -145,7 +146,7 @@ static void multiply_block(const rp_cpu_product *p, rp_cpu_cursor *cursor, const
         block.b = expand(p, cursor, s, strip, k, block.run);
       else
         look_ahead(p, cursor, &block, row, col, tap * p->run + k);
-      (p->depthwise ? isa->slide : isa->multiply)(&block);
+      (p->spread ? isa->slide : isa->multiply)(&block);
       if (block.b) block.b += block.taps * block.run * r->width;
       start = sums;
     }
@@ -228,7 +229,7 @@ static rp_status verify_weights(const rp_cpu_decoder *decoder, const rp_cpu_prod
     int64_t groups = rp_ceil_div(p->run, p->group);
     RP_CPU_REQUIRE(rp_cpu_view_holds(decoder, r, &p->zeros, strips, groups * r->width));
     RP_CPU_REQUIRE(rp_cpu_view_holds(decoder, r, &p->scales, strips, groups * r->width));
-    RP_CPU_REQUIRE(!p->depthwise);
+    RP_CPU_REQUIRE(!p->spread);
     floats = floats * p->bits / 32;
   }
   RP_CPU_REQUIRE(floats > 0 &&
@@ -239,7 +240,7 @@ static rp_status verify_weights(const rp_cpu_decoder *decoder, const rp_cpu_prod
 static rp_status verify_bytes(const rp_cpu_decoder *decoder, const rp_cpu_byte_product *bytes) {
   const rp_cpu_product *p = &bytes->product;
   const rp_cpu_result *r = &p->result;
-  RP_CPU_REQUIRE(!p->depthwise && !p->bits && p->block_strips == 1 && p->run >= 4);
+  RP_CPU_REQUIRE(!p->spread && !p->bits && p->block_strips == 1 && p->run >= 4);
   RP_CPU_REQUIRE(RP_CPU_VOLUME(p->taps, p->run) > 0);
   RP_CPU_REQUIRE(bytes->zero < decoder->arg_count && decoder->args[bytes->zero].bytes);
   RP_CPU_REQUIRE(rp_cpu_view_holds(decoder, r, &p->b, rp_cpu_strips(r),
@@ -260,11 +261,14 @@ rp_status rp_cpu_decode_product(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) 
   const rp_cpu_result *r = &p->result;
   RP_TRY(rp_cpu_result_decode(decoder, r, p->block_strips,
                               rp_cpu_is_direct(r) ? NULL : &kernel->nests[0]));
-  RP_CPU_REQUIRE(rp_cpu_has_window(p->window, p->stride) && (p->depthwise || p->window == 1));
+  RP_CPU_REQUIRE(rp_cpu_has_window(p->window, p->stride) && (p->spread || p->window == 1));
   RP_CPU_REQUIRE(p->line > 0 && r->rows % p->line == 0 && p->block_rows % p->line == 0);
   int64_t entries = RP_CPU_VOLUME(p->taps, p->period);
   RP_CPU_REQUIRE(entries > 0 && p->table < decoder->arg_count);
   RP_CPU_REQUIRE((uint64_t)entries <= decoder->args[p->table].bytes / sizeof(int32_t));
+  RP_CPU_REQUIRE(RP_CPU_VOLUME(p->run, r->cols) > 0);
+  RP_CPU_REQUIRE(!p->spread || (p->spread == 1 && p->run == 1) ||
+                 (p->spread > 1 && !is_pool(p) && rp_cpu_can_spread(p->spread, p->run, r->cols)));
   RP_TRY(bytes ? verify_bytes(decoder, kernel->parameters) : verify_weights(decoder, p));
   RP_CPU_REQUIRE(
       rp_cpu_view_fits(decoder, r, &p->a, rp_ceil_div(table_rows(p, r->rows), p->period), 1, size));
@@ -273,13 +277,13 @@ rp_status rp_cpu_decode_product(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) 
   RP_CPU_REQUIRE(p->block_taps > 0 && p->block_taps <= p->taps);
   RP_CPU_REQUIRE(p->block_run > 0 && p->block_run <= p->run);
   RP_CPU_REQUIRE(p->block_taps == 1 || p->block_run == p->run);
-  RP_CPU_REQUIRE(!p->depthwise || (p->run == 1 && p->block_taps == p->taps));
+  RP_CPU_REQUIRE(!p->spread || (p->block_run == p->run && p->block_taps == p->taps));
   rp_cpu_carver carver = {0};
   carve(kernel, &carver);
   kernel->run = run;
   kernel->scratch_bytes = carver.bytes;
   kernel->blocks = rp_cpu_count_blocks(decoder, r, r->rows / p->line, p->block_rows / p->line,
-                                       p->depthwise ? 1 : LEAST_ROWS);
+                                       p->spread ? 1 : LEAST_ROWS);
   kernel->units = rp_cpu_matrices(r) * kernel->blocks * rp_cpu_strips(r);
   // Reading the weights takes as long as multiplying a few rows by them.
   kernel->cycles = (double)(rp_cpu_matrices(r) * r->cols) * (double)(r->rows + 4) *

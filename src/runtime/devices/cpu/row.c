@@ -5,7 +5,7 @@
 
 bool rp_cpu_is_row(const rp_cpu_kernel *kernel, const rp_cpu_memory *args) {
   const rp_cpu_product *p = kernel->parameters;
-  if (kernel->builtin != RP_CPU_PRODUCT || p->depthwise || p->bits || p->taps != 1 ||
+  if (kernel->builtin != RP_CPU_PRODUCT || p->spread || p->bits || p->taps != 1 ||
       p->result.rows != 1 || !args[p->table].data)
     return false;
   int64_t entry = *(const int32_t *)args[p->table].data;

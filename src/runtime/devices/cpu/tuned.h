@@ -43,14 +43,15 @@ typedef struct rp_cpu_result {
   uint32_t activation, residual_last;
 } rp_cpu_result;
 
-// The windows and strides of depthwise kernels.
+// The windows and strides of products that slide.
 #define RP_CPU_WINDOWS(X)                                                                          \
   X(1, 1)                                                                                          \
   X(3, 1)                                                                                          \
   X(3, 2)                                                                                          \
   X(5, 1)                                                                                          \
   X(5, 2)                                                                                          \
-  X(7, 1)
+  X(7, 1)                                                                                          \
+  X(7, 2)
 enum {
   RP_CPU_WIDEST_WINDOW = 7,
   RP_CPU_NEIGHBOURS = 8, // So many rows of a line are computed together.
@@ -63,14 +64,21 @@ static inline bool rp_cpu_has_window(int64_t window, int64_t stride) {
 #undef RP_CPU_IS_WINDOW
 }
 
+// Whether the runs that a vector of columns needs fit in one vector, whatever the width of those.
+static inline bool rp_cpu_can_spread(int64_t spread, int64_t run, int64_t cols) {
+  return run == 1 || cols <= spread || spread == RP_CPU_CHUNK ||
+         (RP_CPU_CHUNK % spread == 0 && run <= spread);
+}
+
 // A product or a convolution. Each row sums over `taps` runs of `run` contiguous floats of `a`.
 // Row r's run t starts at table[t][r % period] + r / period * a.pitch, in a table of int32. Where
 // that entry is negative, or the run is not inside the argument, the run is zeros.
 //
-// In a depthwise one the runs lie along the columns instead: each column has a float of its own.
-// If that has no `b` it is a max pool, whose padding is minus infinity. Its rows come in lines of
-// `line`, for each of which the table has (line - 1) * stride + window rows. Row x of a line takes
-// `window` of those at each tap, from x * stride on.
+// If `spread` is not 0, it slides: each group of so many columns has a run of its own, after that
+// of the group before. A depthwise convolution has 1 for both. Without `b` that is a max pool,
+// whose padding is minus infinity. Rows come in lines of `line`, for each of which the table has
+// (line - 1) * stride + window rows. Row x of a line takes `window` of those, from x * stride on,
+// at each step of each tap.
 //
 // If `bits` is not 0, there is one tap, and the weights are (code - zero) * scale. Then a strip of
 // `b` has a byte for each column and step or, with 4 bits, for each two steps, the first in the low
@@ -78,7 +86,7 @@ static inline bool rp_cpu_has_window(int64_t window, int64_t stride) {
 typedef struct rp_cpu_product {
   rp_cpu_result result;
   rp_cpu_view a, b, zeros, scales;
-  uint32_t table, depthwise;
+  uint32_t table, spread;
   int64_t bits, group;
   int64_t period, taps, run, window, stride, line;
   int64_t block_rows, block_strips, block_taps, block_run; // How much is done at a time.

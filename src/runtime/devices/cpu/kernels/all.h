@@ -20,9 +20,10 @@
 #define KERNELS                                                                                    \
   .lanes = lane_ops, .convert = conversions, .reduce = reductions, .reduce_down = reductions_down, \
   .quantize = quantize, .dequantize = dequantize, .look_up = look_up, .move = move,                \
-  .point = point, .multiply = multiply, .sum_bytes = sum_bytes, .slide = slide, .expand = expand,  \
-  .finish = finish, .exponentiate = exponentiate, .divide_rows = divide_rows, .cell = cell,        \
-  .scatter = scatter, .sum_row = sum_row, .to_points = to_points, .from_points = from_points
+  .collect = collect, .point = point, .multiply = multiply, .sum_bytes = sum_bytes,                \
+  .slide = slide, .expand = expand, .finish = finish, .exponentiate = exponentiate,                \
+  .divide_rows = divide_rows, .cell = cell, .scatter = scatter, .sum_row = sum_row,                \
+  .to_points = to_points, .from_points = from_points
 
 const rp_cpu_isa TABLE_OF(ISA, ) = {
     .name = NAME_OF(ISA), .multiply_bytes = multiply_pairs, KERNELS};

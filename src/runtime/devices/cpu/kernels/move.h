@@ -25,6 +25,10 @@ INLINE void copy_row(char *to, const char *from, size_t bytes) {
   store(to + last, load(from + last));
 }
 
+static void collect(char *to, const char *const *from, int64_t rows, size_t bytes) {
+  for (int64_t row = 0; row < rows; row++, to += bytes) copy_row(to, from[row], bytes);
+}
+
 INLINE void fill_row(char *to, const char *from, int64_t cols) {
   uint32_t element;
   memcpy(&element, from, sizeof element);

@@ -1,27 +1,53 @@
-// Depthwise convolutions and max pools, a few neighbouring results and one vector of channels at a
-// time. Neighbours' windows overlap, so each pixel is loaded once for all that need it.
+// Max pools, and depthwise convolutions and others with narrow groups, a few neighbouring results
+// and one vector of channels at a time. Neighbours' windows overlap, so each pixel is loaded once
+// for all that need it.
 #ifndef RP_CPU_KERNELS_SLIDE_H
 #define RP_CPU_KERNELS_SLIDE_H
 
 #include "runtime/devices/cpu/kernels/finish.h"
 
-// `pixels` and `b` start at the tile, and `c` is its first channel.
+// In the last, a vector of columns has just one group.
+typedef enum { POOLS, DEPTHWISE, GROUPED, ONE_GROUP } sliding;
+
+// What a vector of columns reads of each pixel: `count` floats from `first` on, of which each
+// lane's run starts at its pick.
+typedef struct {
+  ints picks;
+  int64_t first, count;
+} share;
+
+INLINE share share_of(const rp_cpu_block *block, int64_t col, int64_t cols) {
+  uint32_t spread = (uint32_t)block->spread, lane = (uint32_t)(col % spread);
+  share s = {.first = col / spread * block->run, .count = block->run};
+  for (int i = 1; i < WIDTH && i < cols; i++) {
+    if (++lane == spread) lane = 0, s.count += block->run;
+    s.picks[i] = (int32_t)(s.count - block->run);
+  }
+  return s;
+}
+
+// `pixels` and `b` start at the tile.
 INLINE void slide_tile(const rp_cpu_block *block, const float *const *pixels, const float *b,
-                       int64_t c, lane_mask mask, floats *sums, int window, int stride,
-                       bool pools) {
+                       const share *s, floats *sums, int window, int stride, sliding kind) {
   floats weights[RP_CPU_WIDEST_WINDOW];
-  UNROLLED(i, RP_CPU_NEIGHBOURS) sums[i] = splat(pools ? -INFINITY : 0);
-  for (int64_t tap = 0; tap < block->taps; tap++, pixels += block->a_pitch) {
-    if (!pools) UNROLLED(k, window) weights[k] = load(b), b += block->width;
-    UNROLLED(x, (RP_CPU_NEIGHBOURS - 1) * stride + window) {
-      floats pixel = load_masked(pixels[x] + c, mask);
-      UNROLLED(k, window) {
-        int i = (x - k) / stride;
-        if (x < k || (x - k) % stride || i >= RP_CPU_NEIGHBOURS) continue;
-        sums[i] = pools ? maximum(sums[i], pixel) : madd(pixel, weights[k], sums[i]);
+  UNROLLED(i, RP_CPU_NEIGHBOURS) sums[i] = splat(kind == POOLS ? -INFINITY : 0);
+  for (int64_t tap = 0; tap < block->taps; tap++, pixels += block->a_pitch)
+    for (int64_t step = 0; step < (kind >= GROUPED ? block->run : 1); step++) {
+      int64_t passed = step & -WIDTH;
+      lane_mask mask = first_lanes(s->count - passed);
+      ints picks = s->picks + (int32_t)(step - passed);
+      if (kind != POOLS) UNROLLED(k, window) weights[k] = load(b), b += block->width;
+      UNROLLED(x, (RP_CPU_NEIGHBOURS - 1) * stride + window) {
+        floats pixel = kind == ONE_GROUP ? splat(pixels[x][s->first + step])
+                                         : load_masked(pixels[x] + s->first + passed, mask);
+        if (kind == GROUPED) pixel = pick(pixel, picks);
+        UNROLLED(k, window) {
+          int i = (x - k) / stride;
+          if (x < k || (x - k) % stride || i >= RP_CPU_NEIGHBOURS) continue;
+          sums[i] = kind == POOLS ? maximum(sums[i], pixel) : madd(pixel, weights[k], sums[i]);
+        }
       }
     }
-  }
 }
 
 // Whether the ending is a bias for each column and a clamp, which need no pass of their own.
@@ -38,27 +64,31 @@ INLINE void end_simply(const rp_cpu_ending *e, const floats *sums, int64_t row, 
   if (i < rows) store_masked(to.data + i * to.pitch, clamp(sums[i] + bias, lo, hi), mask);
 }
 
-INLINE void slide_with(const rp_cpu_block *block, int window, int stride, bool pools) {
+INLINE void slide_with(const rp_cpu_block *block, int window, int stride, sliding kind) {
   _Alignas(LINE) float buffer[RP_CPU_NEIGHBOURS * RP_CPU_STRIP];
   int64_t lines = block->rows / block->line, span = (block->line - 1) * stride + window;
   int64_t across = rp_ceil_div(block->line, RP_CPU_NEIGHBOURS);
-  int64_t share = rp_ceil_div(block->ahead_bytes, lines * across * rp_ceil_div(block->cols, WIDTH));
+  int64_t part = rp_ceil_div(block->ahead_bytes, lines * across * rp_ceil_div(block->cols, WIDTH));
   const char *ahead = block->ahead;
   const float *b = block->b;
   bool simple = is_simple(&block->ending);
   // A strip's weights and the pixels that its lines share stay in the first cache.
   for (int64_t col = 0; col < block->cols; col += block->width) {
     int64_t cols = rp_min(block->width, block->cols - col);
+    share shares[RP_CPU_STRIP / WIDTH];
+    for (int64_t c = 0; c < cols && kind >= GROUPED; c += WIDTH)
+      shares[c / WIDTH] = share_of(block, block->a_first + col + c, cols - c);
     for (int64_t y = 0; y < lines; y++)
       for (int64_t x = 0; x < block->line; x += RP_CPU_NEIGHBOURS) {
         const float *const *pixels = block->a + y * span + x * stride;
         int64_t row = y * block->line + x, rows = rp_min(RP_CPU_NEIGHBOURS, block->line - x);
-        for (int64_t c = 0; c < cols; c += WIDTH, ahead += share) {
-          rp_cpu_fetch_bytes(ahead, share);
+        for (int64_t c = 0; c < cols; c += WIDTH, ahead += part) {
+          rp_cpu_fetch_bytes(ahead, part);
           floats sums[RP_CPU_NEIGHBOURS];
           lane_mask mask = first_lanes(cols - c);
-          slide_tile(block, pixels, pools ? NULL : b + c, block->a_first + col + c, mask, sums,
-                     window, stride, pools);
+          share own = {.first = block->a_first + col + c, .count = cols - c};
+          slide_tile(block, pixels, kind == POOLS ? NULL : b + c,
+                     kind >= GROUPED ? &shares[c / WIDTH] : &own, sums, window, stride, kind);
           if (simple)
             end_simply(&block->ending, sums, row, rows, col + c, mask);
           else
@@ -67,17 +97,30 @@ INLINE void slide_with(const rp_cpu_block *block, int window, int stride, bool p
         if (!simple)
           finish_at(&block->ending, row, col, (rp_cpu_rows){buffer, RP_CPU_STRIP}, rows, cols);
       }
-    if (!pools) b += block->b_pitch;
+    if (kind != POOLS) b += block->b_pitch;
   }
 }
 
+#define DEFINE_SLIDE(w, s, kind)                                                                   \
+  static void slide_##w##_##s##_##kind(const rp_cpu_block *block) { slide_with(block, w, s, kind); }
+#define LIST_SLIDE(w, s, kind) [w][(s)-1][kind] = slide_##w##_##s##_##kind,
+#define KINDS(X, w, s)                                                                             \
+  X(w, s, POOLS)                                                                                   \
+  X(w, s, DEPTHWISE)                                                                               \
+  X(w, s, GROUPED)                                                                                 \
+  X(w, s, ONE_GROUP)
+#define DEFINE_SLIDES(w, s) KINDS(DEFINE_SLIDE, w, s)
+#define LIST_SLIDES(w, s) KINDS(LIST_SLIDE, w, s)
+RP_CPU_WINDOWS(DEFINE_SLIDES)
+
 static void slide(const rp_cpu_block *block) {
-#define SLIDE(window_, stride_)                                                                    \
-  if (block->window == (window_) && block->stride == (stride_))                                    \
-    block->b ? slide_with(block, window_, stride_, false)                                          \
-             : slide_with(block, window_, stride_, true);
-  RP_CPU_WINDOWS(SLIDE)
-#undef SLIDE
+  static void (*const slides[RP_CPU_WIDEST_WINDOW + 1][2][ONE_GROUP + 1])(const rp_cpu_block *) = {
+      RP_CPU_WINDOWS(LIST_SLIDES)};
+  sliding kind = !block->b               ? POOLS
+                 : block->spread == 1    ? DEPTHWISE
+                 : block->spread % WIDTH ? GROUPED
+                                         : ONE_GROUP;
+  slides[block->window][block->stride - 1][kind](block);
 }
 
 #endif

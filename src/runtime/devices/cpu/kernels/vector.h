@@ -54,6 +54,21 @@ INLINE floats exchange(floats x, int bit) {
   return result;
 }
 
+// Lane i of the result is lane picks[i] of `x`.
+INLINE floats pick(floats x, ints picks) {
+#if WIDTH == 16
+  return _mm512_permutexvar_ps((__m512i)picks, x);
+#elif WIDTH == 8
+  return _mm256_permutevar8x32_ps(x, (__m256i)picks);
+#elif defined(__aarch64__)
+  return (floats)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(picks * 0x04040404 + 0x03020100));
+#else
+  floats result;
+  UNROLLED(i, WIDTH) result[i] = x[picks[i] & (WIDTH - 1)];
+  return result;
+#endif
+}
+
 // Combines the lanes of `x`, and gives the result in every lane.
 #define ACROSS(combine, x)                                                                         \
   __extension__({                                                                                  \

@@ -51,6 +51,38 @@ static void accuracy(void **state) {
     }
 }
 
+static double true_silu(double x) { return x / (1 + exp(-x)); }
+static double true_gelu(double x) { return x * erfc(-x * M_SQRT1_2) / 2; }
+static double true_tanh_gelu(double x) {
+  return x / (1 + exp(-2 * sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+}
+static double true_mish(double x) { return x * tanh(fmax(x, 0) + log1p(exp(-fabs(x)))); }
+
+// Each is x times a gate, and the gate is within 4e-7.
+static void activations(void **state) {
+  (void)state;
+  static double (*const exact[RP_CPU_ACTIVATION_COUNT])(double) = {[RP_CPU_SILU] = true_silu,
+                                                                   [RP_CPU_GELU] = true_gelu,
+                                                                   [RP_CPU_TANH_GELU] =
+                                                                       true_tanh_gelu,
+                                                                   [RP_CPU_MISH] = true_mish};
+  static float y[COUNT];
+  float ones[RP_CPU_CHUNK];
+  for (int i = 0; i < RP_CPU_CHUNK; i++) ones[i] = 1;
+  const float *x = sample();
+  for (const rp_cpu_isa *const *isa = rp_cpu_isas(); *isa; isa++)
+    for (int f = 0; f < RP_CPU_ACTIVATION_COUNT; f++) {
+      if (exact[f]) (*isa)->lanes[RP_CPU_ACTIVATE + f][RP_F32](y, x, ones, x, COUNT, 2);
+      for (size_t i = 0; i < COUNT && exact[f]; i++) {
+        double want = exact[f](x[i]);
+        if (isnan(want) ? !isnan(y[i])
+                        : y[i] != want && !(fabs(y[i] - want) <= 4e-7 * fabsf(x[i]) + FLT_TRUE_MIN))
+          fail_msg("on %s, activation %d of %.9g is %.9g, not %.9g", (*isa)->name, f, x[i], y[i],
+                   want);
+      }
+    }
+}
+
 // Softmax's exponential is as good as its argument, whose last bit is a rounding error.
 static void exponentials_of_scores(void **state) {
   (void)state;
@@ -68,7 +100,7 @@ static void exponentials_of_scores(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(accuracy),
+  const struct CMUnitTest tests[] = {cmocka_unit_test(accuracy), cmocka_unit_test(activations),
                                      cmocka_unit_test(exponentials_of_scores)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -15,11 +15,39 @@ typedef enum {
   TANH,
   SIGMOID,
   MASKED,
+  LEAKY,
+  QUICK_GELU,
+  TANH_GELU,
+  MISH,
   GATED, // The rest need an epilogue.
   SUM_REUSED,
   NEARLY_SILU,
+  NEARLY_TANH_GELU,
+  PRELU,
+  GATED_SILU,
   ENDINGS
 } ending;
+
+static rp_expr times(rp_graph *g, rp_expr x, double factor) {
+  return rp_mul(g, x, rp_number(g, RP_F32, factor));
+}
+
+static rp_expr sigmoid(rp_graph *g, rp_expr x) {
+  rp_expr power = rp_unary(g, RP_OP_EXP, rp_unary(g, RP_OP_NEG, x));
+  return rp_div(g, rp_number(g, RP_F32, 1), rp_with(g, RP_OP_ADD, power, 1));
+}
+
+static rp_expr tanh_gelu(rp_graph *g, rp_expr x, double cube) {
+  rp_expr cubic = rp_add(g, x, times(g, rp_mul(g, x, rp_mul(g, x, x)), cube));
+  rp_expr gate = rp_unary(g, RP_OP_TANH, times(g, cubic, sqrt(2 / M_PI)));
+  return rp_mul(g, times(g, x, 0.5), rp_with(g, RP_OP_ADD, gate, 1));
+}
+
+static rp_expr mish(rp_graph *g, rp_expr x) {
+  rp_expr power = rp_unary(g, RP_OP_EXP, rp_unary(g, RP_OP_NEG, rp_unary(g, RP_OP_ABS, x)));
+  rp_expr soft = rp_add(g, rp_with(g, RP_OP_MAX, x, 0), rp_unary(g, RP_OP_LOG1P, power));
+  return rp_mul(g, x, rp_unary(g, RP_OP_TANH, soft));
+}
 
 // Columns are on `axis`.
 static rp_value *end_with(rp_graph *g, ending kind, rp_value *sums, int axis) {
@@ -48,6 +76,13 @@ static rp_value *end_with(rp_graph *g, ending kind, rp_value *sums, int axis) {
       [SIGMOID] = rp_div(g, one, rp_add(g, power, one)),
       [MASKED] =
           rp_add(g, x, rp_select(g, AT(random_input(g, RP_BOOL, cols), at[axis]), one, half)),
+      [LEAKY] = rp_select(g, rp_with(g, RP_OP_LT, x, 0), times(g, x, 0.1), x),
+      [QUICK_GELU] = rp_mul(g, x, sigmoid(g, times(g, x, 1.702))),
+      [TANH_GELU] = tanh_gelu(g, x, 0.044715),
+      [MISH] = mish(g, x),
+      [NEARLY_TANH_GELU] = tanh_gelu(g, x, 0.045),
+      [PRELU] = rp_select(g, rp_with(g, RP_OP_LT, x, 0), scaled, x),
+      [GATED_SILU] = rp_mul(g, rp_mul(g, sum, other), sigmoid(g, rp_mul(g, sum, other))),
       [GATED] = rp_mul(g, rp_with(g, RP_OP_MAX, x, 0), other),
       [SUM_REUSED] = rp_add(g, rp_with(g, RP_OP_MAX, x, 0), sum),
       [NEARLY_SILU] = rp_div(g, x, rp_add(g, power, rp_number(g, RP_F32, 1.001)))};
@@ -92,6 +127,11 @@ static void endings(void **state) {
                                                [HARD_SWISH] = "product 1x9x70x5 hardswish",
                                                [GATED] = "product 1x9x70x5 epilogue",
                                                [ELU] = "product 1x9x70x5 elu",
+                                               [LEAKY] = "product 1x9x70x5 leaky",
+                                               [QUICK_GELU] = "product 1x9x70x5 silu",
+                                               [TANH_GELU] = "product 1x9x70x5 tanhgelu",
+                                               [MISH] = "product 1x9x70x5 mish",
+                                               [NEARLY_TANH_GELU] = "product 1x9x70x5 epilogue",
                                                [SUM_REUSED] = "product 1x9x70x5 epilogue",
                                                [NEARLY_SILU] = "product 1x9x70x5 epilogue"};
   for (ending e = 0; e < ENDINGS; e++) {
@@ -280,12 +320,13 @@ static void narrow_groups(void **state) {
                                      {4, 4}, {5, 8}, {8, 8}, {4, 16}, {19, 16}};
   for (size_t i = 0; i < 6 * RP_COUNT(sizes); i++) {
     convolution c = random_convolution();
-    c.inputs = sizes[i / 6][0], c.outputs = sizes[i / 6][1], c.groups = 2 + random_below(20);
+    c.inputs = sizes[i / 6][0], c.outputs = sizes[i / 6][1],
+    c.groups = 2 + random_below(rp_min(80 / c.outputs, 20 / c.inputs));
     c.window = rp_max(c.window, 2), c.height++, c.width += 1 + random_below(12);
     if (c.outputs == 16 || i % 2)
       c.window = c.inputs < 8 ? 3 + 2 * random_below(3) : 5, c.dilation = 1,
       c.padding = c.window / 2;
-    if (c.outputs == 16) c.stride = 1;
+    if (c.outputs == 16) c.stride = 1, c.height = 2, c.width = 2 + random_below(9), c.images = 1;
     run_trial((trial){build_convolution, &c, "grouped", .tolerance = 3e-6});
   }
   for (int64_t outputs = 2; outputs <= 16; outputs++) // One group alone.

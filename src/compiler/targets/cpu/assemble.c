@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "compiler/targets/cpu/activation.h"
 #include "compiler/targets/cpu/quantized.h"
 
 typedef enum { ONCE, OUTER, INNER } level;
@@ -264,6 +265,21 @@ static uint32_t divide(assembler *a, rp_expr e) {
   return add(a, make(RP_CPU_SUB, RP_I64, shape_of(a, e), x, whole), ONCE);
 }
 
+// Whether `e` adds to a product that is no cheaper to compute by itself.
+static bool find_mul_add(rp_graph *g, rp_expr e, rp_expr *operands) {
+  for (int i = 0; i < 2 && e->op == RP_OP_ADD && e->type == RP_F32; i++) {
+    rp_expr product = e->args[i];
+    if (product->op != RP_OP_MUL || product->vars != e->vars ||
+        (product->traits ^ e->traits) & RP_HAS_FOLD ||
+        rp_cpu_match_codes(g, product, &(rp_cpu_codes){0}) ||
+        rp_cpu_find_activation(g, product, &(unsigned){0}, operands))
+      continue;
+    operands[0] = product->args[0], operands[1] = product->args[1], operands[2] = e->args[!i];
+    return true;
+  }
+  return false;
+}
+
 static rp_dtype byte_type(rp_expr e) { return e->lo < 0 ? RP_I8 : RP_U8; }
 
 static uint32_t compute(assembler *a, rp_expr e, unsigned shape) {
@@ -276,6 +292,12 @@ static uint32_t compute(assembler *a, rp_expr e, unsigned shape) {
   if (e->op == RP_OP_NARROW && (bytes = bytes_of(a, e, byte_type(e), shape)) != RP_NONE)
     return convert(a, bytes, e->type);
   if (shape && is_small_division(e)) return divide(a, e);
+  rp_expr operands[3];
+  unsigned op;
+  if (rp_cpu_find_activation(a->g, e, &op, operands))
+    return operate(a, op, RP_F32, shape, operands, 2);
+  if (find_mul_add(a->g, e, operands))
+    return operate(a, RP_CPU_MUL_ADD, RP_F32, shape, operands, 3);
   rp_cpu_instruction in = make(RP_CPU_INDEX, e->type, shape, RP_NONE, RP_NONE);
   if (is_affine(e)) {
     take_form(a, e, &in);

@@ -3,6 +3,7 @@
 #ifndef RP_TARGETS_CPU_MATRIX_H
 #define RP_TARGETS_CPU_MATRIX_H
 
+#include "compiler/targets/cpu/activation.h"
 #include "compiler/targets/cpu/assemble.h"
 #include "compiler/targets/cpu/quantized.h"
 
@@ -107,10 +108,5 @@ void rp_cpu_add_epilogue(rp_cpu_code *code, const rp_cpu_stores *stores);
 // For reports: the family, batch x rows x columns x depth, and what is fused.
 const char *rp_cpu_kernel_name(const rp_cpu_matrix *m, const char *family,
                                const rp_cpu_stores *stores, int64_t depth);
-
-// The x for which `e` is 1 / (1 + exp(-x)), or NULL.
-rp_expr rp_cpu_sigmoid_of(rp_expr e);
-// Whether `e` is an activation of `x` that endings have. If so, it is set in `result`.
-bool rp_cpu_match_activation(rp_expr e, rp_expr x, rp_cpu_result *result);
 
 #endif

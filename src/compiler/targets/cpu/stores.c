@@ -87,7 +87,7 @@ static bool match_residual(peeler *p, rp_expr e) {
 }
 
 static bool match_activation(peeler *p, rp_expr e) {
-  return rp_cpu_match_activation(e, p->sum, &p->s.result);
+  return rp_cpu_match_activation(e, p->sum, &p->s.result.function);
 }
 
 // A quantiser turns the last bit of a product into a whole step, so its scale stays where it is.
@@ -153,7 +153,7 @@ rp_cpu_stores rp_cpu_stores_of(const rp_cpu_matrix *m, bool scalable) {
   r->cols = rest->extents[RP_CPU_COL_LOOP] = rp_cpu_group_size(m, &m->cols);
   r->width = rp_cpu_strip_width(r->cols);
   p.s.strips = 1;
-  r->lo = -INFINITY, r->hi = INFINITY;
+  r->function = RP_CPU_IDENTITY;
   RP_EACH (store, m->loops.stores)
     RP_PUSH(g->arena, rest->stores,
             (rp_cpu_store){store->value, rp_cpu_standard(m, store->offset),
@@ -193,11 +193,12 @@ void rp_cpu_add_epilogue(rp_cpu_code *code, const rp_cpu_stores *stores) {
 
 const char *rp_cpu_kernel_name(const rp_cpu_matrix *m, const char *family,
                                const rp_cpu_stores *stores, int64_t depth) {
-  static const char *const activations[RP_CPU_ACTIVATION_COUNT] = {
-      "", " silu", " gelu", " hardswish", " elu", " tanh", " sigmoid"};
+#define NAME(kind, name) , " " #name
+  static const char *const activations[] = {"" RP_CPU_ACTIVATIONS(NAME)};
+#undef NAME
   const rp_cpu_result *r = &stores->result;
   return rp_arena_format(m->graph->arena, "%s %lldx%lldx%lldx%lld%s%s", family,
                          (long long)rp_cpu_group_size(m, &m->batch), (long long)r->rows,
-                         (long long)r->cols, (long long)depth, activations[r->activation],
+                         (long long)r->cols, (long long)depth, activations[r->function.activation],
                          stores->rest.stores.count ? " epilogue" : "");
 }

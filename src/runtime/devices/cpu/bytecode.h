@@ -7,6 +7,8 @@
 #ifndef RP_CPU_BYTECODE_H
 #define RP_CPU_BYTECODE_H
 
+#include <math.h>
+
 #include "base/functions.h"
 #include "program/program.h"
 
@@ -24,6 +26,36 @@ typedef enum rp_cpu_shape {
   RP_CPU_XY = 3,
   RP_CPU_SPLAT = 4, // One chunk of equal lanes, which an operation of any shape can take.
 } rp_cpu_shape;
+
+// Activations of a number that was just rounded, and so may be taken to be off by an ulp. SILU is
+// x sigmoid(factor x), and LEAKY multiplies what is negative by the factor.
+#define RP_CPU_ACTIVATIONS(X)                                                                      \
+  X(SILU, silu)                                                                                    \
+  X(GELU, gelu)                                                                                    \
+  X(TANH_GELU, tanhgelu)                                                                           \
+  X(HARD_SWISH, hardswish)                                                                         \
+  X(MISH, mish)                                                                                    \
+  X(ELU, elu)                                                                                      \
+  X(LEAKY, leaky)                                                                                  \
+  X(TANH_OF_SUM, tanh)                                                                             \
+  X(SIGMOID, sigmoid)
+
+#define RP_CPU_GELU_CUBE 0.044715 // In the tanh of TANH_GELU, the factor of x^3 over that of x.
+
+typedef enum rp_cpu_activation {
+  RP_CPU_CLAMP, // To [lo, hi], keeping NaN.
+#define RP_CPU_DECLARE_ACTIVATION(kind, name) RP_CPU_##kind,
+  RP_CPU_ACTIVATIONS(RP_CPU_DECLARE_ACTIVATION)
+#undef RP_CPU_DECLARE_ACTIVATION
+      RP_CPU_ACTIVATION_COUNT
+} rp_cpu_activation;
+
+typedef struct rp_cpu_function {
+  uint32_t activation;
+  float lo, hi, factor;
+} rp_cpu_function;
+
+#define RP_CPU_IDENTITY ((rp_cpu_function){RP_CPU_CLAMP, -INFINITY, INFINITY, 1})
 
 // The address of an access is the affine form number `immediate`, plus the operand that `offsets`
 // names, if any. An access outside its argument reads zero or writes nothing.
@@ -53,7 +85,10 @@ typedef enum rp_cpu_op {
   RP_CPU_EQ,
   RP_CPU_SELECT, // args[2] ? args[0] : args[1].
   RP_CPU_BITS,
-  RP_CPU_LANE_OPS,
+  RP_CPU_MUL_ADD,  // args[0] * args[1] + args[2], rounded after each.
+  RP_CPU_ACTIVATE, // Plus an activation other than the clamp: that of args[0], by the factor
+                   // args[1].
+  RP_CPU_LANE_OPS = RP_CPU_ACTIVATE + RP_CPU_ACTIVATION_COUNT,
   RP_CPU_CONVERT = RP_CPU_LANE_OPS, // Between compute types, or one and its storage types.
 
   RP_CPU_FILL,    // Every lane has the bytes of `immediate`.

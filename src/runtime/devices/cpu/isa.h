@@ -3,8 +3,6 @@
 #ifndef RP_CPU_ISA_H
 #define RP_CPU_ISA_H
 
-#include <math.h>
-
 #include "base/dtype.h"
 #include "runtime/devices/cpu/tuned.h"
 
@@ -45,13 +43,12 @@ static inline void rp_cpu_fetch(rp_cpu_rows from, int64_t rows, int64_t cols) {
 // to = activation(sum + start + residual), or with the residual last. `to` may be `start`.
 typedef struct rp_cpu_ending {
   rp_cpu_rows to, start, residual;
-  float lo, hi;
-  rp_cpu_activation activation;
+  rp_cpu_function function;
   bool residual_last;
 } rp_cpu_ending;
 
 static inline rp_cpu_ending rp_cpu_plain_ending(rp_cpu_rows to) {
-  return (rp_cpu_ending){.to = to, .lo = -INFINITY, .hi = INFINITY};
+  return (rp_cpu_ending){.to = to, .function = RP_CPU_IDENTITY};
 }
 
 // What a block of bytes has besides. Its steps are quads: a word of the strip is four signed

@@ -26,7 +26,7 @@ rp_status rp_cpu_result_decode(rp_cpu_decoder *decoder, const rp_cpu_result *r, 
   RP_CPU_REQUIRE(RP_CPU_VOLUME(rp_cpu_matrices(r), r->rows, r->cols) > 0);
   RP_CPU_REQUIRE(r->width > 0 && r->width <= RP_CPU_STRIP && r->width % RP_CPU_CHUNK == 0);
   RP_CPU_REQUIRE(strips > 0 && strips <= rp_cpu_strips(r));
-  RP_CPU_REQUIRE(r->activation < RP_CPU_ACTIVATION_COUNT);
+  RP_CPU_REQUIRE(r->function.activation < RP_CPU_ACTIVATION_COUNT);
   const rp_cpu_view *views[] = {&r->bias, &r->residual, &r->out};
   for (size_t i = 0; i < RP_COUNT(views); i++)
     RP_CPU_REQUIRE(views[i]->memory == RP_NONE ||
@@ -83,9 +83,7 @@ rp_cpu_ending rp_cpu_cursor_ending(const rp_cpu_cursor *c, int64_t row, int64_t 
                              rp_cpu_is_direct(r) ? rp_cpu_cursor_rows(c, &r->out, row, col) : sums,
                          .start = rp_cpu_cursor_rows(c, &r->bias, row, col),
                          .residual = rp_cpu_cursor_rows(c, &r->residual, row, col),
-                         .lo = r->lo,
-                         .hi = r->hi,
-                         .activation = r->activation,
+                         .function = r->function,
                          .residual_last = r->residual_last};
 }
 

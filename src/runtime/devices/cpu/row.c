@@ -20,7 +20,8 @@ bool rp_cpu_row_is_small(const rp_cpu_kernel *kernel) {
 }
 
 bool rp_cpu_only_adds_bias(const rp_cpu_result *r) {
-  return r->activation == RP_CPU_CLAMP && r->lo == -INFINITY && r->hi == INFINITY &&
+  const rp_cpu_function *f = &r->function;
+  return f->activation == RP_CPU_CLAMP && f->lo == -INFINITY && f->hi == INFINITY &&
          r->residual.memory == RP_NONE;
 }
 

@@ -23,24 +23,13 @@ typedef struct rp_cpu_view {
   int64_t first, pitch, strides[RP_CPU_BATCH_LOOPS];
 } rp_cpu_view;
 
-typedef enum rp_cpu_activation {
-  RP_CPU_CLAMP, // To [lo, hi], keeping NaN.
-  RP_CPU_SILU,
-  RP_CPU_GELU,
-  RP_CPU_HARD_SWISH,
-  RP_CPU_ELU,
-  RP_CPU_TANH_OF_SUM,
-  RP_CPU_SIGMOID,
-  RP_CPU_ACTIVATION_COUNT
-} rp_cpu_activation;
-
 // What becomes of the sums: activation(sum + bias + residual), or with the residual last. That goes
 // to `out` or, if there is none, to an epilogue, which is the last thing in the kernel's code.
 typedef struct rp_cpu_result {
   int64_t batch[RP_CPU_BATCH_LOOPS], rows, cols, width;
   rp_cpu_view bias, residual, out;
-  float lo, hi;
-  uint32_t activation, residual_last;
+  rp_cpu_function function;
+  uint64_t residual_last;
 } rp_cpu_result;
 
 // The windows and strides of products that slide.

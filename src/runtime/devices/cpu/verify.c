@@ -49,9 +49,11 @@ static rp_status verify_lanes(const verifier *v, const rp_cpu_instruction *in) {
   RP_CPU_REQUIRE(first && in->type == result_type(in, first->type));
   RP_CPU_REQUIRE(in->op == RP_CPU_CONVERT ? rp_cpu_portable.convert[first->type][in->type]
                                           : rp_cpu_portable.lanes[in->op][first->type]);
-  int arity = in->op == RP_CPU_SELECT ? 3 : in->op >= RP_CPU_ADD && in->op <= RP_CPU_EQ ? 2 : 1;
+  bool binary = (in->op >= RP_CPU_ADD && in->op <= RP_CPU_EQ) ||
+                (in->op > RP_CPU_ACTIVATE && in->op < RP_CPU_LANE_OPS);
+  int arity = in->op == RP_CPU_SELECT || in->op == RP_CPU_MUL_ADD ? 3 : 1 + binary;
   for (int i = 0; i < arity; i++)
-    RP_CPU_REQUIRE(is(operand(v, i), i == 2 ? RP_BOOL : first->type,
+    RP_CPU_REQUIRE(is(operand(v, i), i == 2 && in->op == RP_CPU_SELECT ? RP_BOOL : first->type,
                       in->splats >> i & 1 ? RP_CPU_SPLAT : in->shape));
   return RP_OK;
 }

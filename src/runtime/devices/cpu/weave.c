@@ -174,7 +174,7 @@ rp_status rp_cpu_find_weave(rp_module *m, size_t cache) {
                              {rp_cpu_args_of(m, step) + r->out.memory, r->out.first},
                              w->sums + used,
                              (size_t)p->run * sizeof(float),
-                             {.lo = r->lo, .hi = r->hi, .activation = r->activation}};
+                             {.function = r->function}};
     used += i < feeds ? p->run : 0;
   }
   const float *bias = bias_of(m, m->weave_head, 0);

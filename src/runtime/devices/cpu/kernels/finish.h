@@ -2,19 +2,7 @@
 #ifndef RP_CPU_KERNELS_FINISH_H
 #define RP_CPU_KERNELS_FINISH_H
 
-#include "runtime/devices/cpu/kernels/functions.h"
-
-INLINE floats activate(floats x, rp_cpu_activation activation, float lo, float hi) {
-  switch (activation) {
-  case RP_CPU_SILU: return x / (1 + vector_exp_of_sum(-x));
-  case RP_CPU_GELU: return x * 0.5F * (1 + vector_erf(x * (float)M_SQRT1_2));
-  case RP_CPU_HARD_SWISH: return x * clamp(madd(x, splat(1.0F / 6), splat(0.5F)), 0, 1);
-  case RP_CPU_ELU: return choose(x < splat(0), vector_expm1(x), x);
-  case RP_CPU_TANH_OF_SUM: return vector_tanh(x);
-  case RP_CPU_SIGMOID: return vector_sigmoid(x);
-  default: return clamp(x, lo, hi);
-  }
-}
+#include "runtime/devices/cpu/kernels/activate.h"
 
 // One to four vectors of each row. The last has the lanes of `mask`.
 INLINE void finish_vectors(const rp_cpu_ending *e, int64_t row, int64_t col, rp_cpu_rows sums,
@@ -23,14 +11,15 @@ INLINE void finish_vectors(const rp_cpu_ending *e, int64_t row, int64_t col, rp_
   rp_cpu_rows to = rp_cpu_rows_at(e->to, row, col), start = rp_cpu_rows_at(e->start, row, col);
   rp_cpu_rows residual = rp_cpu_rows_at(e->residual, row, col);
   bool before = residual.data && !e->residual_last, after = residual.data && e->residual_last;
-  float lo = e->lo, hi = e->hi;
+  const rp_cpu_function f = e->function;
 #define TAKE(from) load_vector((from).data + i * (from).pitch, j, vectors, mask)
   for (int64_t i = 0; i < rows; i++) {
     floats x[4];
     UNROLLED(j, vectors) x[j] = TAKE(sums);
     if (start.data) UNROLLED(j, vectors) x[j] += TAKE(start);
     if (before) UNROLLED(j, vectors) x[j] += TAKE(residual);
-    UNROLLED(j, vectors) x[j] = activate(x[j], activation, lo, hi);
+    UNROLLED(j, vectors)
+    x[j] = activation ? activate(x[j], activation, splat(f.factor)) : clamp(x[j], f.lo, f.hi);
     if (after) UNROLLED(j, vectors) x[j] += TAKE(residual);
     UNROLLED(j, vectors) store_vector(to.data + i * to.pitch, x[j], j, vectors, mask);
   }
@@ -54,13 +43,11 @@ INLINE void finish_with(const rp_cpu_ending *e, int64_t row, int64_t col, rp_cpu
 // `sums` are those of the ending's part that starts at `row` and `col`.
 static void finish_at(const rp_cpu_ending *e, int64_t row, int64_t col, rp_cpu_rows sums,
                       int64_t rows, int64_t cols) {
-  switch (e->activation) {
-  case RP_CPU_SILU: finish_with(e, row, col, sums, rows, cols, RP_CPU_SILU); break;
-  case RP_CPU_GELU: finish_with(e, row, col, sums, rows, cols, RP_CPU_GELU); break;
-  case RP_CPU_HARD_SWISH: finish_with(e, row, col, sums, rows, cols, RP_CPU_HARD_SWISH); break;
-  case RP_CPU_ELU: finish_with(e, row, col, sums, rows, cols, RP_CPU_ELU); break;
-  case RP_CPU_TANH_OF_SUM: finish_with(e, row, col, sums, rows, cols, RP_CPU_TANH_OF_SUM); break;
-  case RP_CPU_SIGMOID: finish_with(e, row, col, sums, rows, cols, RP_CPU_SIGMOID); break;
+  switch (e->function.activation) {
+#define FINISH_WITH(kind, name)                                                                    \
+  case RP_CPU_##kind: finish_with(e, row, col, sums, rows, cols, RP_CPU_##kind); break;
+    RP_CPU_ACTIVATIONS(FINISH_WITH)
+#undef FINISH_WITH
   default: finish_with(e, row, col, sums, rows, cols, RP_CPU_CLAMP);
   }
 }

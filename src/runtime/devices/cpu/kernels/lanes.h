@@ -3,7 +3,7 @@
 #ifndef RP_CPU_KERNELS_LANES_H
 #define RP_CPU_KERNELS_LANES_H
 
-#include "runtime/devices/cpu/kernels/functions.h"
+#include "runtime/devices/cpu/kernels/activate.h"
 
 // clang-format off
 #define A a[i]
@@ -51,6 +51,9 @@ VECTORS(mul_f32, A * B)           VECTORS(div_f32, A / B)
 VECTORS(min_f32, minimum(A, B))   VECTORS(max_f32, maximum(A, B))
 VECTORS(lt_f32, A < B)            VECTORS(le_f32, A <= B)
 VECTORS(eq_f32, A == B)           VECTORS(select_32, choose((ints)C, A, B))
+VECTORS(mul_add_f32, rounded(A * B) + C)
+#define DEFINE_ACTIVATION(kind, name) VECTORS(activate_##name, activate(A, RP_CPU_##kind, B))
+RP_CPU_ACTIVATIONS(DEFINE_ACTIVATION)
 COSTLY(mod_f32, float, float, fmodf(A, B))
 COSTLY(pow_f32, float, float, powf(A, B))
 
@@ -136,9 +139,12 @@ COSTLY(f32_to_f16, uint16_t, float, rp_f16_from_f32(A))
 #define ANY_SIGN(name) [RP_I64] = name##_64, [RP_U64] = name##_64
 #define BY_SIGN(name) [RP_I64] = name##_i64, [RP_U64] = name##_u64
 #define LIST_MATH(op, name) [RP_CPU_##op] = {FLOATS(name)},
+#define LIST_ACTIVATION(kind, name) [RP_CPU_ACTIVATE + RP_CPU_##kind] = {[RP_F32] = activate_##name},
 
 static const rp_cpu_lanes_fn lane_ops[RP_CPU_LANE_OPS][RP_CPU_TYPES] = {
     RP_MATH_OPS(LIST_MATH)
+    RP_CPU_ACTIVATIONS(LIST_ACTIVATION)
+    [RP_CPU_MUL_ADD] = {[RP_F32] = mul_add_f32},
     [RP_CPU_NOT] = {ANY_SIGN(not), [RP_BOOL] = not_bool},
     [RP_CPU_NEG] = {FLOATS(neg), ANY_SIGN(neg)},
     [RP_CPU_ABS] = {FLOATS(abs), [RP_I64] = abs_i64, [RP_U64] = same_64},

@@ -44,8 +44,8 @@ INLINE void end_tile(floats sums[MOST_ROWS][MOST_VECTORS], const tile *t, int ro
     const float *residual = corner(e->residual, t);
     EACH_SUM sums[i][j] += load_vector(residual + i * e->residual.pitch, j, vectors, last);
   }
-  if (e->lo != -INFINITY) EACH_SUM sums[i][j] = larger(splat(e->lo), sums[i][j]);
-  if (e->hi != INFINITY) EACH_SUM sums[i][j] = smaller(splat(e->hi), sums[i][j]);
+  if (e->function.lo != -INFINITY) EACH_SUM sums[i][j] = larger(splat(e->function.lo), sums[i][j]);
+  if (e->function.hi != INFINITY) EACH_SUM sums[i][j] = smaller(splat(e->function.hi), sums[i][j]);
   float *to = corner(e->to, t);
   int64_t pitch = e->to.pitch;
   EACH_SUM store_vector(to + i * pitch, sums[i][j], j, vectors, last);
@@ -124,7 +124,7 @@ static void multiply_with(tile_table tiles, const rp_cpu_block *block) {
   _Alignas(LINE) float buffer[MOST_ROWS * RP_CPU_STRIP];
   const rp_cpu_ending *ending = &block->ending;
   const rp_cpu_ending buffered = rp_cpu_plain_ending((rp_cpu_rows){buffer, RP_CPU_STRIP});
-  bool simple = ending->activation == RP_CPU_CLAMP && !ending->residual_last;
+  bool simple = ending->function.activation == RP_CPU_CLAMP && !ending->residual_last;
   int64_t vectors = rp_ceil_div(rp_min(block->cols, block->width), WIDTH);
   uint32_t rows = (uint32_t)block->rows;
   uint32_t down = vectors <= VECTORS_FOR(MOST_ROWS) ? (rows + MOST_ROWS - 1) / MOST_ROWS

@@ -52,14 +52,14 @@ INLINE void slide_tile(const rp_cpu_block *block, const float *const *pixels, co
 
 // Whether the ending is a bias for each column and a clamp, which need no pass of their own.
 INLINE bool is_simple(const rp_cpu_ending *e) {
-  return e->activation == RP_CPU_CLAMP && !e->residual.data && !e->start.pitch;
+  return e->function.activation == RP_CPU_CLAMP && !e->residual.data && !e->start.pitch;
 }
 
 INLINE void end_simply(const rp_cpu_ending *e, const floats *sums, int64_t row, int64_t rows,
                        int64_t col, lane_mask mask) {
   floats bias = e->start.data ? load_masked(e->start.data + col, mask) : splat(-0.0F);
   rp_cpu_rows to = rp_cpu_rows_at(e->to, row, col);
-  float lo = e->lo, hi = e->hi;
+  float lo = e->function.lo, hi = e->function.hi;
   UNROLLED(i, RP_CPU_NEIGHBOURS)
   if (i < rows) store_masked(to.data + i * to.pitch, clamp(sums[i] + bias, lo, hi), mask);
 }

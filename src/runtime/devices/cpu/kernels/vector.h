@@ -40,6 +40,16 @@ INLINE floats larger(floats a, floats b) { return choose(a > b, a, b); }
 INLINE floats smaller(floats a, floats b) { return choose(a < b, a, b); }
 #endif
 
+// Keeps the compiler from fusing the product `x` with a sum that follows.
+INLINE floats rounded(floats x) {
+#ifdef __aarch64__
+  __asm__("" : "+w"(x));
+#else
+  __asm__("" : "+v"(x));
+#endif
+  return x;
+}
+
 // These keep NaN: all bits set is one.
 INLINE floats maximum(floats a, floats b) { return (floats)((ints)larger(a, b) | is_nan(a)); }
 INLINE floats minimum(floats a, floats b) { return (floats)((ints)smaller(a, b) | is_nan(a)); }

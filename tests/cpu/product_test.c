@@ -301,6 +301,11 @@ static void depthwise(void **state) {
     c.height++, c.width++;
     run_trial((trial){build_convolution, &c, "depthwise", .tolerance = 3e-6});
   }
+  for (int64_t channels = 8; channels < 40;
+       channels += 9) // Each is convolved, and then all are summed.
+    run_trial((trial){build_convolution,
+                      &(convolution){1, 1, channels, 1, 4, 9, 3, 1, 1, 1, BIAS, true}, "depthwise",
+                      .tolerance = 3e-6, .steps = 2});
   // Each window, on lines of several tiles, with more channels than a block takes.
   for (int64_t window = 3; window <= 7; window += 2)
     for (int64_t stride = 1; stride <= 2; stride++)

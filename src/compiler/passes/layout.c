@@ -4,6 +4,8 @@
 #include "compiler/graph/attention.h"
 #include "compiler/passes/passes.h"
 
+enum { FEWEST_CHANNELS = 8 };
+
 // The axis that moves by one with the variable, preferring one that no other variable moves. Or -1.
 static int axis_of(const rp_value *value, const rp_expr *index, int var) {
   int found = -1;
@@ -67,6 +69,27 @@ static void ask_for_operands(rp_graph *g, const rp_node *node, bool *settled) {
   }
 }
 
+// Whether neighbouring results read some of the same elements.
+static bool overlaps(const rp_node *node, rp_expr load) {
+  return rp_node_points(node, load->vars) > rp_shape_elements(&load->value->shape);
+}
+
+// A CPU pools a vector of channels at a time.
+static void ask_for_pool(rp_graph *g, const rp_node *node, bool *settled) {
+  if (!g->cheap_steps || node->kind != RP_KIND_REDUCE || node->folds.count != 1) return;
+  rp_exprs parts = rp_parts(g, &node->folds.items->term, 1);
+  RP_EACH (part, parts) {
+    rp_expr load = *part;
+    uint64_t inner = rp_inner_vars(node), positions = 0;
+    for (int d = 0; load->op == RP_OP_LOAD && d < load->arg_count; d++)
+      if (load->args[d]->vars & inner && !load->args[d]->traits)
+        positions |= load->args[d]->vars & ~inner;
+    int var = positions ? channel_var(node, load, rp_outer_vars(node), positions) : -1;
+    if (var >= 0 && node->extents[var] >= FEWEST_CHANNELS && overlaps(node, load))
+      ask(settled, load, var);
+  }
+}
+
 // A map that enlarges something into an output, as a segmenter's last does, would transpose each
 // element that it writes. The small value is turned instead, at little cost on a CPU.
 static void ask_for_output(rp_graph *g, const rp_node *node, bool *settled) {
@@ -78,6 +101,26 @@ static void ask_for_output(rp_graph *g, const rp_node *node, bool *settled) {
     if (rp_shape_elements(&(*load)->value->shape) * 2 <= rp_shape_elements(&output->shape) &&
         (*load)->value->node && (*load)->value->node->kind == RP_KIND_MAP)
       ask(settled, *load, node->outer - 1);
+}
+
+static rp_expr largest_load(rp_graph *g, const rp_node *node) {
+  rp_exprs loads = rp_node_loads(g, node);
+  rp_expr largest = NULL;
+  RP_EACH (load, loads)
+    if ((*load)->traits & RP_HAS_VARIABLE && // Which a gather from a constant has.
+        (!largest || rp_node_points(node, (*load)->vars) > rp_node_points(node, largest->vars)))
+      largest = *load;
+  return largest;
+}
+
+// The axis of the store that is the innermost of the node's largest input, or -1. A CPU can follow
+// it even where it is a digit of a loop, as in a group norm, since it splits such loops.
+static int matching_axis(rp_graph *g, const rp_node *node, const rp_store *store) {
+  rp_expr load = g->cheap_steps && node->kind <= RP_KIND_REDUCE ? largest_load(g, node) : NULL;
+  rp_expr index = load && load->arg_count ? load->args[load->value->minor] : NULL;
+  for (int d = 0; index && index->vars && d < store->value->shape.rank; d++)
+    if (store->index[d] == index) return d;
+  return -1;
 }
 
 // The variable along which the node writes most naturally, or -1.
@@ -93,12 +136,7 @@ static int natural_var(rp_graph *g, const rp_node *node) {
         longest = columns->vars[i];
     return longest;
   }
-  rp_exprs loads = rp_node_loads(g, node);
-  rp_expr largest = NULL;
-  RP_EACH (load, loads)
-    if ((*load)->traits & RP_HAS_VARIABLE && // Which a gather from a constant has.
-        (!largest || rp_node_points(node, (*load)->vars) > rp_node_points(node, largest->vars)))
-      largest = *load;
+  rp_expr largest = largest_load(g, node);
   return largest ? contiguous_var(g, node, largest) : -1;
 }
 
@@ -106,12 +144,14 @@ void rp_choose_layouts(const rp_pipeline *p) {
   rp_graph *g = p->graph;
   bool *settled = RP_NEW(g->arena, bool, g->value_count);
   RP_EACH (node, g->nodes) ask_for_operands(g, *node, settled);
+  RP_EACH (node, g->nodes) ask_for_pool(g, *node, settled);
   RP_EACH (node, g->nodes) ask_for_output(g, *node, settled);
   RP_EACH (node, g->nodes) {
     int var = natural_var(g, *node);
     RP_EACH (store, (*node)->stores) {
       rp_value *value = store->value;
-      int axis = var < 0 ? -1 : axis_of(value, store->index, var);
+      int axis = matching_axis(g, *node, store);
+      if (axis < 0 && var >= 0) axis = axis_of(value, store->index, var);
       if (axis >= 0 && value->port < 0 && !settled[value->id]) value->minor = axis;
     }
   }

@@ -2,6 +2,8 @@
 
 #include "compiler/graph/contraction.h"
 
+enum { SHORT_ROW = 64, LONGEST_ROW = 2048, OFTEN = 32 };
+
 rp_cpu_loops rp_cpu_loops_of(rp_graph *g, const rp_node *node) {
   rp_cpu_loops loops = {.inner = rp_inner_vars(node)};
   for (int v = 0; v < RP_MAX_VARS; v++)
@@ -119,6 +121,17 @@ static void compare_scales(const rp_cpu_loops *loops, rp_expr e, uint64_t *follo
     }
 }
 
+// Makes `low` count for both.
+static void join(rp_graph *g, rp_cpu_loops *loops, int low, int high, bool divides) {
+  int64_t period = loops->extents[low];
+  rp_expr with[RP_MAX_VARS] = {0},
+          both = rp_var(g, low, loops->extents[low] *= loops->extents[high]);
+  loops->extents[high] = 1;
+  with[high] = divides ? rp_with(g, RP_OP_DIV, both, period) : rp_int(g, 0);
+  with[low] = divides ? rp_with(g, RP_OP_MOD, both, period) : both;
+  rp_cpu_loops_substitute(g, loops, with);
+}
+
 static bool join_one(rp_graph *g, rp_cpu_loops *loops) {
   uint64_t vars = rp_cpu_loops_vars(loops), follows[RP_MAX_VARS] = {0};
   if (__builtin_popcountll(vars) < 2) return false;
@@ -133,16 +146,54 @@ static bool join_one(rp_graph *g, rp_cpu_loops *loops) {
       compare_scales(loops, (*part)->args[i], follows);
   for (int low = 0; low < RP_MAX_VARS; low++) {
     if (!follows[low]) continue;
-    int high = __builtin_ctzll(follows[low]);
-    loops->extents[low] *= loops->extents[high];
-    loops->extents[high] = 1;
-    rp_expr with[RP_MAX_VARS] = {0};
-    with[high] = rp_int(g, 0);
-    with[low] = rp_var(g, low, loops->extents[low]);
-    rp_cpu_loops_substitute(g, loops, with);
+    join(g, loops, low, __builtin_ctzll(follows[low]), false);
     return true;
   }
   return false;
+}
+
+static int64_t points_of(const rp_cpu_loops *loops, uint64_t vars) {
+  int64_t points = 1;
+  for (; vars; vars &= vars - 1) points *= loops->extents[__builtin_ctzll(vars)];
+  return points;
+}
+
+// Whether an access can have the two loops as one: it counts with them together, or else it is made
+// so seldom that each lane can find its own element.
+static bool allows_join(const rp_cpu_loops *loops, rp_expr offset, uint64_t vars, int low,
+                        int high) {
+  uint64_t pair = rp_cpu_bit(low) | rp_cpu_bit(high),
+           others = rp_cpu_loops_vars(loops) & ~pair & ~vars;
+  int64_t along, across;
+  if (!(vars & pair) ||
+      (vars == offset->vars && rp_stride_of(offset, low, &along) &&
+       rp_stride_of(offset, high, &across) && across == along * loops->extents[low]))
+    return true;
+  bool hoists = loops->inner ? !(vars & loops->inner) : !(vars & ~pair);
+  return points_of(loops, others) >= OFTEN && (hoists || points_of(loops, pair) <= SHORT_ROW);
+}
+
+// Joins a short contiguous loop with the next in memory, though small operands tell them apart. A
+// group norm has such loops, with its channels last.
+static void lengthen_rows(rp_graph *g, rp_cpu_loops *loops) {
+  uint64_t vars = rp_cpu_loops_vars(loops);
+  rp_exprs parts = rp_cpu_loops_parts(g, loops);
+  rp_expr widest = NULL;
+  RP_EACH (part, parts)
+    if ((*part)->op == RP_OP_FETCH && (*part)->args[0]->vars == vars) widest = (*part)->args[0];
+  int order[RP_MAX_VARS], count = widest ? rp_cpu_order(vars, widest, order) : 0;
+  if (count < 3) return;
+  int low = order[count - 1], high = order[count - 2];
+  uint64_t pair = rp_cpu_bit(low) | rp_cpu_bit(high);
+  bool can = loops->extents[low] < SHORT_ROW && points_of(loops, pair) <= LONGEST_ROW &&
+             !(pair & loops->inner);
+  RP_EACH (part, parts)
+    if ((*part)->op == RP_OP_FETCH)
+      can = can && !((*part)->args[1]->vars & pair) &&
+            allows_join(loops, (*part)->args[0], (*part)->vars, low, high);
+  RP_EACH (store, loops->stores)
+    can = can && allows_join(loops, store->offset, store->offset->vars, low, high);
+  if (can) join(g, loops, low, high, true);
 }
 
 void rp_cpu_loops_split(rp_graph *g, rp_cpu_loops *loops, uint64_t whole) {
@@ -152,4 +203,5 @@ void rp_cpu_loops_split(rp_graph *g, rp_cpu_loops *loops, uint64_t whole) {
 void rp_cpu_loops_simplify(rp_graph *g, rp_cpu_loops *loops) {
   rp_cpu_loops_split(g, loops, 0);
   while (join_one(g, loops)) continue;
+  lengthen_rows(g, loops);
 }

@@ -25,6 +25,7 @@ typedef struct rp_cpu_matrix {
 // The tuned kernels. Each drafts its steps, or drafts nothing and gives false.
 bool rp_cpu_emit_product(rp_emitter *e, const rp_node *node);
 bool rp_cpu_emit_cell(rp_emitter *e, const rp_node *node);
+bool rp_cpu_emit_norm(rp_emitter *e, const rp_node *node);
 bool rp_cpu_emit_winograd(const rp_cpu_matrix *m, rp_expr a, rp_expr b);
 bool rp_cpu_takes_attention(rp_emitter *e, const rp_node *node);
 void rp_cpu_emit_attention(rp_emitter *e, const rp_node *node);

@@ -7,7 +7,6 @@
 
 enum {
   LANES = 1024,         // A handful of such tiles stay in the first cache.
-  LONG_ROW = 256,       // From here on, a row alone pays for its instructions.
   TRANSPOSED_COLS = 32, // Leaves whole cache lines in both directions.
   DISPATCH_CYCLES = 15,
 };
@@ -51,7 +50,7 @@ static rp_cpu_tiling size_tile(const work *w, int x, int y) {
   if (transposes) most = rp_max(TRANSPOSED_COLS, LANES / height / RP_CPU_CHUNK * RP_CPU_CHUNK);
   if (!transposes && loops->extents[x] <= 2 * LANES) most = rp_max(most, loops->extents[x]);
   int64_t cols = rp_cpu_piece(loops->extents[x], most, RP_CPU_CHUNK);
-  int64_t rows = cols >= LONG_ROW && !transposes ? 1 : rp_max(LANES / cols, 1);
+  int64_t rows = rp_max(LANES / cols, 1);
   return (rp_cpu_tiling){x, y, cols, rp_cpu_piece(height, rows, 1)};
 }
 
@@ -77,7 +76,7 @@ static double estimate(const work *w, rp_cpu_tiling t) {
     double cols = vars & rp_cpu_bit(t.x) ? (double)t.cols : 1;
     double rows = vars & rp_cpu_bit(t.y) ? (double)t.rows : 1;
     double each = DISPATCH_CYCLES + rows * cols * (a ? lane_cycles(a, t, rows, cols) : 0.08);
-    if (a) each += DISPATCH_CYCLES + rows * (t.y >= 0 && a->strides[t.y] == UNEVEN ? 40 : 3);
+    if (a) each += DISPATCH_CYCLES + rows * (t.y >= 0 && a->strides[t.y] == UNEVEN ? 12 : 3);
     cycles += each * (vars & loops->inner ? inner : 1);
   }
   if (loops->inner & rp_cpu_bit(t.x))

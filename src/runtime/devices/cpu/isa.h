@@ -136,6 +136,9 @@ typedef struct rp_cpu_isa {
   void (*exponentiate)(rp_cpu_rows scores, int64_t rows, int64_t cols, float *largest,
                        float *totals);
   void (*divide_rows)(rp_cpu_rows sums, int64_t rows, int64_t cols, const float *divisors);
+  // Some rows of a norm, plus `biases` unless that is NULL.
+  void (*normalize)(const rp_cpu_norm *norm, rp_cpu_rows to, rp_cpu_rows from, int64_t rows,
+                    const float *scales, const float *biases);
   // Sets each of the `places` rows of `to`, which are dense, to the fold of the updates that have
   // it as their target. Other targets are passed over.
   void (*scatter)(rp_cpu_op op, rp_cpu_rows to, int64_t places, const float *updates,

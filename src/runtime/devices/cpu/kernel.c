@@ -43,6 +43,7 @@ rp_status rp_cpu_kernel_decode(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) {
       [RP_CPU_BYTE_PRODUCT] = rp_cpu_decode_product,
       [RP_CPU_WINOGRAD] = rp_cpu_decode_winograd,
       [RP_CPU_ATTENTION] = rp_cpu_decode_attention,
+      [RP_CPU_NORM] = rp_cpu_decode_norm,
       [RP_CPU_CELL] = rp_cpu_decode_cell,
       [RP_CPU_SCATTERING] = rp_cpu_decode_scattering,
   };

@@ -20,6 +20,7 @@ typedef enum rp_cpu_builtin {
   RP_CPU_BYTE_PRODUCT,
   RP_CPU_CELL,
   RP_CPU_SCATTERING,
+  RP_CPU_NORM,
   RP_CPU_BUILTIN_COUNT
 } rp_cpu_builtin;
 

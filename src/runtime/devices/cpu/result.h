@@ -10,6 +10,7 @@ enum { RP_CPU_STREAMED_BYTES = 3 << 18 };
 rp_status rp_cpu_decode_product(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 rp_status rp_cpu_decode_winograd(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 rp_status rp_cpu_decode_attention(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
+rp_status rp_cpu_decode_norm(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 rp_status rp_cpu_decode_cell(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel);
 // Sets `at` to where each of a cell's views has this row, or to NULL.
 void rp_cpu_cell_row(const rp_cpu_cell *p, const rp_cpu_memory *args, int64_t unit, float **at);
@@ -28,6 +29,11 @@ rp_status rp_cpu_result_decode(rp_cpu_decoder *decoder, const rp_cpu_result *res
                                rp_cpu_nest *nest);
 
 static inline bool rp_cpu_is_direct(const rp_cpu_result *r) { return r->out.memory != RP_NONE; }
+static inline bool rp_cpu_only_adds_bias(const rp_cpu_result *r) {
+  const rp_cpu_function *f = &r->function;
+  return f->activation == RP_CPU_CLAMP && f->lo == -INFINITY && f->hi == INFINITY &&
+         r->residual.memory == RP_NONE;
+}
 static inline int64_t rp_cpu_strips(const rp_cpu_result *r) {
   return rp_ceil_div(r->cols, r->width);
 }

@@ -19,12 +19,6 @@ bool rp_cpu_row_is_small(const rp_cpu_kernel *kernel) {
   return p->run * p->result.cols * (int64_t)sizeof(float) <= RP_CPU_STREAMED_BYTES;
 }
 
-bool rp_cpu_only_adds_bias(const rp_cpu_result *r) {
-  const rp_cpu_function *f = &r->function;
-  return f->activation == RP_CPU_CLAMP && f->lo == -INFINITY && f->hi == INFINITY &&
-         r->residual.memory == RP_NONE;
-}
-
 // The strips are taken in stretches that an epilogue can hold. A narrower last one is by itself.
 void rp_cpu_run_row(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_t first,
                     int64_t end) {

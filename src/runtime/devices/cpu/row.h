@@ -10,7 +10,6 @@
 bool rp_cpu_is_row(const rp_cpu_kernel *kernel, const rp_cpu_memory *args);
 // Whether so it is quicker than by its own `run`, even without squeezed weights.
 bool rp_cpu_row_is_small(const rp_cpu_kernel *kernel);
-bool rp_cpu_only_adds_bias(const rp_cpu_result *result);
 // As the kernel's own `run`, with the same scratch. It follows the call's `walk`.
 void rp_cpu_run_row(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_t first,
                     int64_t end);

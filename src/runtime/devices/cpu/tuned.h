@@ -126,6 +126,18 @@ typedef struct rp_cpu_attention {
   uint64_t scores_have_epilogue;
 } rp_cpu_attention;
 
+enum { RP_CPU_NORM_ROWS = 32 }; // The most in a block.
+
+// Each row of `a`, less its mean if it `centres`, over the root of its mean square plus epsilon,
+// and times `scales`, which has a float for each column. Those are the result's sums.
+typedef struct rp_cpu_norm {
+  rp_cpu_result result;
+  rp_cpu_view a, scales;
+  int64_t block_rows;
+  float epsilon;
+  uint32_t centres;
+} rp_cpu_norm;
+
 // With s the sigmoid, these are what a cell makes of its old state and its gates a, b, c and d.
 typedef enum rp_cpu_cell_kind {
   RP_CPU_LSTM,              // x = s(b) old + s(a) tanh(d), and then s(c) tanh(x).

@@ -7,6 +7,7 @@
 #include "runtime/devices/cpu/kernels/lanes.h"
 #include "runtime/devices/cpu/kernels/move.h"
 #include "runtime/devices/cpu/kernels/multiply.h"
+#include "runtime/devices/cpu/kernels/norm.h"
 #include "runtime/devices/cpu/kernels/quantize.h"
 #include "runtime/devices/cpu/kernels/scatter.h"
 #include "runtime/devices/cpu/kernels/slide.h"
@@ -22,8 +23,8 @@
   .quantize = quantize, .dequantize = dequantize, .look_up = look_up, .move = move,                \
   .collect = collect, .point = point, .multiply = multiply, .sum_bytes = sum_bytes,                \
   .slide = slide, .expand = expand, .finish = finish, .exponentiate = exponentiate,                \
-  .divide_rows = divide_rows, .cell = cell, .scatter = scatter, .sum_row = sum_row,                \
-  .to_points = to_points, .from_points = from_points
+  .divide_rows = divide_rows, .cell = cell, .normalize = normalize, .scatter = scatter,            \
+  .sum_row = sum_row, .to_points = to_points, .from_points = from_points
 
 const rp_cpu_isa TABLE_OF(ISA, ) = {
     .name = NAME_OF(ISA), .multiply_bytes = multiply_pairs, KERNELS};

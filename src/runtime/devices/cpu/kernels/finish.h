@@ -2,7 +2,7 @@
 #ifndef RP_CPU_KERNELS_FINISH_H
 #define RP_CPU_KERNELS_FINISH_H
 
-#include "runtime/devices/cpu/kernels/activate.h"
+#include "runtime/devices/cpu/kernels/lanes.h"
 
 // One to four vectors of each row. The last has the lanes of `mask`.
 INLINE void finish_vectors(const rp_cpu_ending *e, int64_t row, int64_t col, rp_cpu_rows sums,
@@ -63,14 +63,9 @@ static void exponentiate(rp_cpu_rows scores, int64_t rows, int64_t cols, float *
   int64_t padded = rp_round_up(cols, WIDTH), last = padded - WIDTH;
   for (int64_t i = 0; i < rows; i++) {
     float *row = scores.data + i * scores.pitch;
-    floats most = load_some(row + last, cols - last, -INFINITY);
-    store(row + last, most);
-    ints unordered = is_nan(most);
-    for (int64_t j = 0; j < last; j += WIDTH) {
-      most = larger(most, load(row + j));
-      unordered |= is_nan(load(row + j));
-    }
-    largest[i] = ACROSS(maximum, (floats)((ints)most | unordered))[0];
+    store(row + last, load_some(row + last, cols - last, -INFINITY));
+    largest[i] = -INFINITY;
+    reduce_max_f32(largest + i, row, 1, (size_t)padded);
   }
   for (int64_t i = 0; i < rows; i++) {
     float *row = scores.data + i * scores.pitch;

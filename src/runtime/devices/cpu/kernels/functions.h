@@ -60,7 +60,12 @@ INLINE floats vector_exp_of_sum(floats x) {
       POLYNOMIAL(r, 0.00186713017F, 0.00901703048F, 0.0557999127F, 0.240164448F, 0.693151312F, 1),
       t);
 #else
-  return vector_exp(x);
+  // The exponent's field ends up in the low bits. At its two ends it makes zero and infinity.
+  floats t = clamp(x * (float)M_LOG2E, -127, 128), shifted = t + (0x1.8p23F + 127);
+  floats r = t - (shifted - (0x1.8p23F + 127));
+  return POLYNOMIAL(r, 0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F,
+                    1) *
+         (floats)((words)shifted << 23);
 #endif
 }
 

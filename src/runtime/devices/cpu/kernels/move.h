@@ -37,29 +37,42 @@ INLINE void fill_row(char *to, const char *from, int64_t cols) {
   store(to + (cols - WIDTH) * 4, elements);
 }
 
-// Four rows of four words, `from_pitch` bytes apart, become columns.
-INLINE void transpose_block(char *to, int64_t to_pitch, const char *from, int64_t from_pitch) {
-  quad v[4], next[4];
-  UNROLLED(i, 4) memcpy(&v[i], from + i * from_pitch, sizeof(quad));
-  UNROLLED(round, 2) {
-    UNROLLED(i, 2) {
-      next[2 * i] = __builtin_shufflevector(v[i], v[i + 2], 0, 4, 1, 5);
-      next[2 * i + 1] = __builtin_shufflevector(v[i], v[i + 2], 2, 6, 3, 7);
-    }
-    UNROLLED(i, 4) v[i] = next[i];
+// Word j of line i becomes word i of line j, in blocks of `side` by `side`, of which the last
+// overlap. Each round interleaves the first half of a block's lines with the second.
+#define DEFINE_TRANSPOSE(name, type, side, ZIP)                                                    \
+  static void name(char *to, int64_t to_pitch, const char *from, int64_t from_pitch,               \
+                   int64_t lines, int64_t length) {                                                \
+    for (int64_t line = 0; line < lines; line += (side))                                           \
+      for (int64_t word = 0; word < length; word += (side)) {                                      \
+        int64_t i = rp_min(line, lines - (side)), j = rp_min(word, length - (side));               \
+        type v[side], next[side];                                                                  \
+        UNROLLED(n, side) memcpy(&v[n], from + ((i + n) * from_pitch + j) * 4, sizeof *v);         \
+        UNROLLED(round, __builtin_ctz(side)) {                                                     \
+          UNROLLED(n, (side) / 2) {                                                                \
+            next[2 * n] = __builtin_shufflevector(v[n], v[n + (side) / 2], ZIP(0, side));          \
+            next[2 * n + 1] =                                                                      \
+                __builtin_shufflevector(v[n], v[n + (side) / 2], ZIP((side) / 2, side));           \
+          }                                                                                        \
+          UNROLLED(n, side) v[n] = next[n];                                                        \
+        }                                                                                          \
+        UNROLLED(n, side) memcpy(to + ((j + n) * to_pitch + i) * 4, &v[n], sizeof *v);             \
+      }                                                                                            \
   }
-  UNROLLED(i, 4) memcpy(to + i * to_pitch, &v[i], sizeof(quad));
-}
+#define ZIP_4(i, side) (i), (i) + (side), (i) + 1, (i) + 1 + (side)
+#define ZIP_8(i, side) ZIP_4(i, side), ZIP_4((i) + 2, side)
+#define ZIP_16(i, side) ZIP_8(i, side), ZIP_8((i) + 4, side)
+DEFINE_TRANSPOSE(transpose_quads, quad, 4, ZIP_4)
+#if WIDTH == 16
+DEFINE_TRANSPOSE(transpose_vectors, words, 16, ZIP_16)
+#else
+#define transpose_vectors transpose_quads // With 8 lanes, each interleaving would take two steps.
+#endif
 
-// Word j of line i becomes word i of line j. Both sizes are at least 4; the last blocks overlap.
-static void transpose(char *to, int64_t to_pitch, const char *from, int64_t from_pitch,
+// Both sizes are at least 4.
+INLINE void transpose(char *to, int64_t to_pitch, const char *from, int64_t from_pitch,
                       int64_t lines, int64_t length) {
-  for (int64_t line = 0; line < lines; line += 4)
-    for (int64_t word = 0; word < length; word += 4) {
-      int64_t i = rp_min(line, lines - 4), j = rp_min(word, length - 4);
-      transpose_block(to + (j * to_pitch + i) * 4, to_pitch * 4, from + (i * from_pitch + j) * 4,
-                      from_pitch * 4);
-    }
+  (rp_min(lines, length) >= WIDTH ? transpose_vectors : transpose_quads)(to, to_pitch, from,
+                                                                         from_pitch, lines, length);
 }
 
 // Every other word. There are at least WIDTH, and nothing past the last is read.

@@ -4,7 +4,16 @@
 #include "cpu/harness.h"
 #include "runtime/devices/cpu/isa.h"
 
-typedef enum { INTEGERS, SCALED, REQUANTIZED, RESIDUAL, WIDE_OFFSET, ENDINGS } ending;
+typedef enum {
+  INTEGERS,
+  SCALED,
+  REQUANTIZED,
+  RESIDUAL,
+  CLAMPED_RESIDUAL,
+  TABLE,
+  WIDE_OFFSET,
+  ENDINGS
+} ending;
 
 typedef struct {
   int64_t groups, inputs, outputs, height, width, window, stride, padding;
@@ -79,9 +88,18 @@ static rp_value *build_convolution(rp_graph *g, const void *parameters) {
   }
   sum = rp_add(g, sum, rp_cast(g, AT(offsets, v[2], v[3]), RP_F32));
   if (p->ending == SCALED) return rp_map(g, RP_F32, shape, rp_with(g, RP_OP_MAX, sum, 0));
-  rp_expr code = quantized(g, sum, real(g, 32), zero = rp_int(g, random_below(128)), p->a_type);
+  rp_expr other = rp_load(g, bytes(random_input(g, p->b_type, shape), 0, 256), v);
+  zero = rp_int(g, random_below(128));
+  if (p->ending == CLAMPED_RESIDUAL) {
+    sum = rp_add(g, dequantized(g, other, zero, real(g, 8)), sum);
+    sum = rp_with(g, RP_OP_MIN, rp_with(g, RP_OP_MAX, sum, -500), 1010);
+  }
+  rp_expr code = quantized(g, sum, real(g, 32), zero, p->a_type);
+  if (p->ending == TABLE) {
+    sum = rp_unary(g, RP_OP_ABS, dequantized(g, code, zero, real(g, 3)));
+    code = quantized(g, sum, real(g, 2), rp_int(g, 5), p->a_type);
+  }
   if (p->ending == RESIDUAL) {
-    rp_expr other = rp_load(g, bytes(random_input(g, p->b_type, shape), 0, 256), v);
     sum =
         rp_add(g, dequantized(g, code, zero, real(g, 2)), dequantized(g, other, zero, real(g, 1)));
     code = quantized(g, sum, real(g, 4), zero, p->b_type);
@@ -90,8 +108,8 @@ static rp_value *build_convolution(rp_graph *g, const void *parameters) {
 }
 
 static void try_convolution(convolution c) {
-  run_trial(
-      (trial){build_convolution, &c, "bytes", .tolerance = c.ending == WIDE_OFFSET ? 1e-7 : 0});
+  run_trial((trial){build_convolution, &c, c.inputs * c.outputs == 1 ? "depthwise8" : "bytes",
+                    .tolerance = c.ending == WIDE_OFFSET ? 1e-7 : 0});
 }
 
 static convolution random_types(convolution c) {
@@ -122,6 +140,64 @@ static void convolutions(void **state) {
   }
   try_convolution(
       random_types((convolution){1, 16, 3, 20, 30, 1, 1, .padding = 0})); // Several blocks.
+}
+
+static void depthwise(void **state) {
+  (void)state;
+  for (int64_t channels = 2; channels < 140; channels += 3) {
+    convolution c = {channels, 1, 1, .window = 2 + random_below(channels < 40 ? 6 : 2),
+                     .stride = 1 + random_below(2)};
+    c.padding = random_below(c.window), c.height = c.window + 2,
+    c.width = c.window + 2 + random_below(12);
+    try_convolution(random_types(c));
+  }
+  for (int i = 0; i < 4; i++) // The largest sums, and then several blocks of two strips.
+    try_convolution(
+        (convolution){3, 1, 1, 12, 12, 11, 1, 1, RP_U8, RP_I8, i & 1, i & 2, true, INTEGERS});
+  try_convolution(random_types((convolution){70, 1, 1, 12, 20, 2, 1, .padding = 0}));
+}
+
+typedef struct {
+  int64_t channels, window, stride, padding;
+  rp_dtype type;
+  double scale; // Of the result's codes. With 0, the pool is of the codes themselves.
+} pool;
+
+static rp_value *build_pool(rp_graph *g, const void *parameters) {
+  const pool *p = parameters;
+  rp_shape *from = SHAPE(7, 12, p->channels), *over = SHAPE(p->window, p->window);
+  int64_t reach = p->window - 2 * p->padding;
+  rp_shape *shape = SHAPE((7 - reach) / p->stride + 1, (12 - reach) / p->stride + 1, p->channels);
+  rp_expr at[5], zero = rp_int(g, 9);
+  rp_vars(g, from, 0, at);
+  rp_expr x = quantized(g, rp_load(g, random_input(g, RP_F32, from), at), real(g, 1.0 / 256), zero,
+                        p->type);
+  rp_value *given = p->scale ? rp_map(g, RP_F32, from, dequantized(g, x, zero, real(g, 0.75)))
+                             : rp_map(g, p->type, from, x);
+  rp_vars(g, shape, 0, at);
+  rp_vars(g, over, 3, at + 3);
+  rp_expr index[] = {NULL, NULL, at[2]};
+  for (int d = 0; d < 2; d++)
+    index[d] = rp_add(g, rp_with(g, RP_OP_MUL, at[d], p->stride),
+                      rp_with(g, RP_OP_SUB, at[3 + d], p->padding));
+  x = rp_load(g, given, index);
+  x = rp_select(g, rp_load_gate(g, x), x, rp_fold_identity(g, RP_OP_MAX, given->type));
+  rp_value *most = rp_reduce(g, given->type, shape, over, RP_OP_MAX, x);
+  if (!p->scale) return most;
+  return rp_map(g, p->type, shape,
+                quantized(g, rp_load(g, most, at), real(g, p->scale), zero, p->type));
+}
+
+// Where the padding is as wide as the window, some results are minus infinity.
+static void pools(void **state) {
+  (void)state;
+  for (int i = 0; i < 60; i++) {
+    pool p = {2 + random_below(80), 2 + random_below(2), 1 + random_below(2),
+              .type = i & 1 ? RP_I8 : RP_U8, .scale = (double[]){0, 0.75, 0.5}[i % 3]};
+    p.window = rp_max(p.window, p.stride + 1); // Or the pool takes in what comes before it.
+    p.padding = random_below(p.window + (p.scale != 0));
+    run_trial((trial){build_pool, &p, .kernel = "pool"});
+  }
 }
 
 // Sums of two such products overflow 16 bits, and the whole is past what a float holds.
@@ -212,6 +288,7 @@ static void planes(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(tiles),        cmocka_unit_test(convolutions),
                                      cmocka_unit_test(largest_sums), cmocka_unit_test(quantizers),
-                                     cmocka_unit_test(tables),       cmocka_unit_test(planes)};
+                                     cmocka_unit_test(tables),       cmocka_unit_test(depthwise),
+                                     cmocka_unit_test(pools),        cmocka_unit_test(planes)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -131,3 +131,49 @@ def test_a_quantized_block_with_a_pool_and_a_residual(dtype):
     plan = plan_of(model)
     assert {"bytes", "pool"} <= set(kernels(plan))
     assert_array_equal(run(plan, x=x), expected(model, x=x))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("groups", [1, 40])
+@pytest.mark.parametrize("after", [[], ["Relu"], ["Add"]])
+def test_any_scales_move_only_results_next_to_a_tie(dtype, groups, after):
+    def through_bytes(x, y, scale):
+        return [
+            make_node("QuantizeLinear", [x, scale, "zero"], [f"{x}q"]),
+            make_node("DequantizeLinear", [f"{x}q", scale, "zero"], [y]),
+        ]
+
+    nodes = [
+        make_node("DequantizeLinear", ["w", "scales"], ["weights"], axis=0),
+        make_node("DequantizeLinear", ["v", "scales"], ["mixer"], axis=0),
+        *through_bytes("x", "first", "fine"),
+        make_node("Conv", ["first", "mixer"], ["second"]),
+        *through_bytes("second", "a", "fine"),
+        make_node("Conv", ["a", "weights", "bias"], ["b"], pads=[1] * 4, group=groups),
+        *[make_node(op, ["b", "a"][: 1 + (op == "Add")], ["c"]) for op in after],
+        *through_bytes("c" if after else "b", "d", "coarse"),
+        make_node("Conv", ["d", "mixer"], ["y"]),
+    ]
+    x = RNG.standard_normal((1, 40, 19, 23), "f4")
+    model = model_of(
+        nodes,
+        [tensor("x", shape=x.shape)],
+        [tensor("y")],
+        fine=np.float32(0.0313),
+        coarse=np.float32(0.0471),
+        zero=np.array(101 if dtype == "uint8" else -27, dtype),
+        w=codes("int8", 40, 40 // groups, 3, 3) // (8 if groups == 1 else 1),
+        v=(np.eye(40)[..., None, None] * 120).astype("int8"),
+        scales=RNG.uniform(0.005, 0.01, 40).astype("f4"),
+        bias=RNG.standard_normal(40, "f4"),
+    )
+    plan = plan_of(model)
+    names = [step["kernel"] for step in plan.report()["steps"] if "x" in step["kernel"]]
+    assert [name.split()[0] for name in names[:2]] == [
+        "bytes",
+        "depthwise8" if groups > 1 else "bytes",
+    ]
+    assert not any("epilogue" in name for name in names[:2])
+    apart = np.abs(run(plan, x=x) - expected(model, x=x))
+    assert apart.max() < 1.21 * 0.0471  # One step of the codes, through the last layer.
+    assert (apart > 1e-5).mean() < 2e-3

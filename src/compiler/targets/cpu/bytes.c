@@ -1,10 +1,12 @@
 // Quantised activations stay bytes. Where a float is stored as (code - zero) * scale, its node also
 // stores the code, and readers take that instead: a product with quantised weights as an exact sum
 // of integers, and the others by dequantising. The float then goes, unless someone still needs it.
+#include <math.h>
+
 #include "compiler/graph/contraction.h"
 #include "compiler/targets/cpu/quantized.h"
 
-enum { LEAST_DEPTH = 16 };
+enum { LEAST_DEPTH = 16, LONG_FOLD = 32 };
 
 typedef struct {
   rp_value *codes;
@@ -116,11 +118,24 @@ static rp_expr replace_sum(rp_graph *g, rp_expr e, void *user) {
   return cancels ? pair[0] : e;
 }
 
+// Whether it is a depthwise convolution that the kernel for those takes.
+static bool is_depthwise(const rp_node *node, const rp_contraction *p) {
+  uint64_t windows = 0;
+  for (int d = 0; p->a->op == RP_OP_LOAD && d < p->a->arg_count; d++)
+    if (p->a->args[d]->vars & rp_group_vars(&p->m)) windows |= p->a->args[d]->vars;
+  if (p->n.count || p->batch.count != 1 || !(windows & rp_inner_vars(node)) ||
+      p->k.size > RP_CPU_DEEPEST_FLOAT_SUM)
+    return false;
+  rp_expr channel = p->a->args[p->a->value->minor];
+  return channel->op == RP_OP_VAR && channel->i == p->batch.vars[0];
+}
+
 static void multiply_bytes(context *c, rp_node *node) {
   rp_graph *g = c->g;
   rp_contraction p;
   rp_cpu_codes b;
-  if (!rp_contraction_of(g, node, &p) || !p.n.count || p.k.size < LEAST_DEPTH ||
+  if (!rp_contraction_of(g, node, &p) ||
+      !((p.n.count && p.k.size >= LEAST_DEPTH) || is_depthwise(node, &p)) ||
       p.k.size > RP_DEEPEST_BYTE_SUM || p.a->op != RP_OP_LOAD || p.a->traits & RP_HAS_CHECK ||
       p.b->traits != RP_HAS_LOAD || !match_weights(g, p.b, &b) ||
       (b.zero->vars | b.scale->vars) & rp_inner_vars(node) ||
@@ -135,35 +150,63 @@ static void multiply_bytes(context *c, rp_node *node) {
   rewrite_stores(g, node, replace_sum, (rp_expr[]){sum, real});
 }
 
-// The pooling kernel takes floats, which hold the largest of some bytes as well.
-static void pool_floats(context *c, rp_node *node) {
+// Whether each window of the load has an element inside its value, and channels are innermost.
+static bool suits_pooling(const rp_node *node, rp_expr load) {
+  uint64_t inner = rp_inner_vars(node);
+  for (int d = 0; d < load->arg_count; d++) {
+    rp_expr index = load->args[d];
+    uint64_t taps = index->vars & inner;
+    int64_t stride = 1, reach = rp_node_points(node, taps) - 1;
+    if (taps & (taps - 1) || (taps && !rp_stride_of(index, __builtin_ctzll(taps), &stride)) ||
+        stride != 1 || index->traits || index->lo < -reach ||
+        index->hi - reach >= load->value->shape.dims[d].value ||
+        (d == load->value->minor && (taps || index->op != RP_OP_VAR)))
+      return false;
+    if (taps && index->vars == taps) continue;
+    inner &= ~taps;
+  }
+  return inner != rp_inner_vars(node);
+}
+
+// The largest of some floats is that of their codes. Signed bytes have unsigned codes too.
+static void pool_bytes(context *c, rp_node *node) {
   rp_graph *g = c->g;
   rp_fold *fold = node->folds.items;
   if (node->kind != RP_KIND_REDUCE || node->folds.count != 1 || fold->op != RP_OP_MAX) return;
   rp_expr load = fold->term->op == RP_OP_SELECT ? fold->term->args[1] : fold->term;
-  const rp_value *bytes = load->op == RP_OP_LOAD ? load->value : NULL;
-  if (!bytes || (bytes->type != RP_U8 && bytes->type != RP_I8) || bytes->constant || !bytes->node ||
-      bytes->port >= 0 ||
-      rp_node_points(node, load->vars) <= rp_shape_elements(&bytes->shape) / 2 * 3)
-    return;
-  rp_expr gate = rp_load_gate(g, load);
-  if (fold->term != rp_select(g, gate, load, rp_int(g, load->lo))) return;
-  c->changed = true;
-  rp_expr stored = rp_narrow(g, rp_store_of(bytes)->expr, bytes->type);
-  rp_expr real = rp_load(g, store_beside(g, bytes, RP_F32, rp_cast(g, stored, RP_F32)), load->args);
-  fold->term = rp_select(g, gate, real, rp_fold_identity(g, RP_OP_MAX, RP_F32));
-  rp_expr most = rp_with(g, RP_OP_MAX, rp_fold_result(g, 0, RP_F32), load->lo);
-  rewrite_stores(g, node, rp_replace,
-                 (rp_expr[]){rp_fold_result(g, 0, RP_I64), rp_narrow(g, most, bytes->type)});
+  if (load->op != RP_OP_LOAD || !suits_pooling(node, load)) return;
+  const rp_value *value = load->value;
+  rp_expr gate = rp_load_gate(g, load), most = rp_fold_result(g, 0, RP_I64), result;
+  if (fold->term != rp_select(g, gate, load, rp_fold_identity(g, RP_OP_MAX, value->type))) return;
+  rp_value *codes;
+  if (value->type == RP_I8 && !value->constant && value->node && value->port < 0) {
+    rp_expr stored = rp_narrow(g, rp_store_of(value)->expr, RP_I8);
+    codes = store_beside(g, value, RP_U8, rp_with(g, RP_OP_SUB, stored, INT8_MIN));
+    result = rp_with(g, RP_OP_ADD, most, INT8_MIN), c->changed = true;
+  } else {
+    const twin *t = value->type == RP_F32 ? twin_of(c, value) : NULL;
+    if (!t || t->scale->op != RP_OP_CONST || !(t->scale->f > 0 && isfinite(t->scale->f))) return;
+    codes = t->codes;
+    result = rp_mul(g, rp_cast(g, rp_sub(g, most, t->zero), RP_F32), t->scale);
+  }
+  fold->term = rp_load(g, codes, load->args);
+  rewrite_stores(g, node, rp_replace, (rp_expr[]){rp_fold_result(g, 0, load->type), result});
 }
 
-// Whether only stores read the value.
+// Whether it is a long fold that takes each element once, as a global pool does.
+static bool is_summary(const rp_node *node, const rp_value *value) {
+  int64_t terms = rp_node_points(node, rp_inner_vars(node));
+  return node->kind == RP_KIND_REDUCE && node->folds.count == 1 && terms >= LONG_FOLD &&
+         terms * rp_node_points(node, rp_outer_vars(node)) <= rp_shape_elements(&value->shape);
+}
+
+// Whether no tuned kernel reads the value.
 static bool can_do_without(rp_graph *g, const rp_value *value) {
   RP_EACH (user, value->users) {
     RP_EACH (fold, (*user)->folds) {
       rp_exprs parts = rp_parts(g, &fold->term, 1);
       RP_EACH (part, parts)
-        if ((*part)->value == value) return false;
+        if ((*part)->value == value && !is_summary(*user, value)) return false;
     }
   }
   return value->port < 0 && value->type == RP_F32;
@@ -187,7 +230,7 @@ static void drop_float(context *c, const rp_value *value) {
   if (!match(c->g, rp_store_of(value)->expr, &codes) || !can_do_without(c->g, value)) return;
   replacement r = {value, twin_of(c, value)};
   RP_EACH (user, value->users)
-    if (r.twin) rewrite_stores(c->g, *user, dequantize, &r);
+    if (r.twin) rp_node_rewrite(c->g, *user, dequantize, &r);
 }
 
 void rp_cpu_use_bytes(rp_graph *g) {
@@ -195,12 +238,11 @@ void rp_cpu_use_bytes(rp_graph *g) {
                RP_NEW(g->arena, __typeof__(*c.preludes), g->nodes.count)};
   RP_EACH (node, g->nodes) {
     multiply_bytes(&c, *node);
-    pool_floats(&c, *node);
+    pool_bytes(&c, *node);
   }
   RP_EACH (node, g->nodes)
     for (size_t i = 0; i < (*node)->stores.count; i++)
       drop_float(&c, (*node)->stores.items[i].value);
-  RP_EACH (node, g->nodes) rewrite_stores(g, *node, rp_cpu_tabulate, *node);
   if (!c.changed) return;
   __typeof__(g->nodes) nodes = {0};
   RP_EACH (node, g->nodes) {

@@ -98,6 +98,8 @@ static void generate(rp_emitter *e) {
   RP_EACH (at, pieces) {
     rp_node *node = *at;
     rp_emit_progress(e, "generating kernels", (size_t)(at - pieces.items), pieces.count);
+    RP_EACH (store, node->stores)
+      store->expr = rp_rewrite(e->graph, store->expr, rp_cpu_tabulate, node);
     if (node->kind == RP_KIND_ATTENTION) {
       rp_cpu_emit_attention(e, node);
     } else if (!rp_cpu_emit_product(e, node) && !rp_cpu_emit_cell(e, node) &&

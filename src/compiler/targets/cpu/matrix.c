@@ -99,8 +99,8 @@ bool rp_cpu_matrix_group(rp_cpu_matrix *m, rp_expr a, uint64_t rows, uint64_t co
   return m->batch.count <= RP_CPU_BATCH_LOOPS;
 }
 
-bool rp_cpu_view_of(rp_expr fetch, int64_t cols, rp_cpu_view *view) {
-  if (fetch->op != RP_OP_FETCH || fetch->value->type != RP_F32 || !rp_is_int(fetch->args[1], true))
+bool rp_cpu_view_of_type(rp_expr fetch, rp_dtype type, int64_t cols, rp_cpu_view *view) {
+  if (fetch->op != RP_OP_FETCH || fetch->value->type != type || !rp_is_int(fetch->args[1], true))
     return false;
   rp_affine sum;
   rp_affine_of(fetch->args[0], &sum);
@@ -193,6 +193,14 @@ bool rp_cpu_columns_within(const rp_cpu_matrix *m, rp_cpu_packed columns, int64_
   for (int64_t i = rp_shape_elements(&columns.value->shape); i--;)
     if (words[i] < -limit || words[i] > limit) return false;
   return true;
+}
+
+bool rp_cpu_is_finite(rp_graph *g, rp_value *value) {
+  if (!value->constant) return false;
+  const float *data = rp_value_data(g, value);
+  bool finite = true;
+  for (int64_t i = rp_shape_elements(&value->shape); i--;) finite &= isfinite(data[i]) != 0;
+  return finite;
 }
 
 rp_cpu_view rp_cpu_use(rp_draft *step, rp_cpu_packed packed, rp_access access) {

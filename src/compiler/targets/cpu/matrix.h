@@ -49,7 +49,10 @@ void rp_cpu_group_split(const rp_cpu_matrix *m, const rp_cpu_group *group, rp_ex
 // `e` in the variables of an epilogue. It uses no others.
 rp_expr rp_cpu_standard(const rp_cpu_matrix *m, rp_expr e);
 // Describes a fetch, in the variables of an epilogue, as a view. False if it is none.
-bool rp_cpu_view_of(rp_expr fetch, int64_t cols, rp_cpu_view *view);
+bool rp_cpu_view_of_type(rp_expr fetch, rp_dtype type, int64_t cols, rp_cpu_view *view);
+static inline bool rp_cpu_view_of(rp_expr fetch, int64_t cols, rp_cpu_view *view) {
+  return rp_cpu_view_of_type(fetch, RP_F32, cols, view);
+}
 
 int64_t rp_cpu_strip_width(int64_t cols);
 
@@ -72,6 +75,8 @@ rp_cpu_packed rp_cpu_pack(const rp_cpu_matrix *m, rp_expr b, rp_expr scale,
 rp_cpu_packed rp_cpu_prepare_columns(const rp_cpu_matrix *m, rp_expr e);
 // Whether every element of such a constant of integers is at most `limit` in size.
 bool rp_cpu_columns_within(const rp_cpu_matrix *m, rp_cpu_packed columns, int64_t limit);
+// Whether the value is constant floats, of which none is infinite or NaN.
+bool rp_cpu_is_finite(rp_graph *g, rp_value *value);
 rp_cpu_view rp_cpu_use(rp_draft *step, rp_cpu_packed packed, rp_access access);
 
 // Whether a right operand is constant codes that can stay so, when summed over the variable `k`.
@@ -88,8 +93,22 @@ typedef struct rp_cpu_quads {
   rp_cpu_packed b, totals, zeros;
   rp_value *zero;
 } rp_cpu_quads;
+// One that slides has no quads, and its weights may be NULL.
 rp_cpu_quads rp_cpu_pack_quads(const rp_cpu_matrix *m, rp_expr b, const rp_cpu_group *taps,
                                const rp_cpu_group *run);
+
+// A coder, and the values that its views are of.
+typedef struct rp_cpu_coding {
+  rp_cpu_coder coder;
+  rp_value *out, *other, *table;
+  float divisor; // Of the results, before they reach it.
+} rp_cpu_coding;
+
+// Whether a coder can do the store, whose results are `x`, perhaps known to be bytes, within the
+// clamp `f`. If so, `f` is for them once they are divided.
+bool rp_cpu_match_coder(rp_graph *g, const rp_cpu_store *store, rp_expr x, bool are_bytes,
+                        int64_t cols, rp_cpu_function *f, rp_cpu_coding *coding);
+rp_cpu_coder rp_cpu_use_coder(rp_draft *step, const rp_cpu_coding *coding);
 
 // The stores of a matrix, as the part that a kernel's ending does and the rest.
 typedef struct rp_cpu_stores {
@@ -97,6 +116,7 @@ typedef struct rp_cpu_stores {
   rp_expr scale;        // What the right operand must be multiplied by.
   rp_cpu_packed bias, residual, out;
   rp_cpu_packed offsets, scales; // Of a product of bytes.
+  rp_cpu_coding coding;          // Of one too.
   rp_cpu_loops rest;
   int64_t strips; // That the epilogue takes at a time. It starts at 1.
 } rp_cpu_stores;

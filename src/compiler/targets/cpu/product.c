@@ -9,6 +9,7 @@ enum {
   CACHED_WEIGHTS = 1 << 16, // So many floats stay in the second cache from block to block.
   FEW_ROWS = 48,            // In a block, with such weights and with more.
   MANY_ROWS = 240,
+  BYTE_SUMS = 6144,      // So many stay in the first cache until they are bytes again.
   SMALL_BLOCK = 1 << 14, // A block with fewer floats of the left operand is mostly overhead.
   EXPANDED_DEPTH = 128,  // So many steps of a strip stay in the first cache.
   WIDEST_BLOCK = 1024,
@@ -55,7 +56,7 @@ static walk walk_of(const rp_cpu_matrix *m, rp_expr a) {
       !(has_stride(&w, m->cols.vars[0], &stride) && stride == length &&
         rp_cpu_can_spread(m->spread, length, cols)))
     return (walk){0};
-  if (m->a_zero && length < 4) return (walk){0};
+  if (m->a_zero && !m->spread && length < 4) return (walk){0};
   w.run = rp_cpu_group_of(run, w.offset);
   w.taps = rp_cpu_group_of(inner & ~run, w.offset);
   return w;
@@ -237,10 +238,11 @@ static bool ends_a_pair(const rp_cpu_matrix *m, const walk *w, const rp_cpu_prod
 }
 
 static void choose_blocks(const rp_cpu_matrix *m, const walk *w, rp_cpu_product *p) {
-  int64_t depth = p->taps * p->run / (m->a_zero ? 4 : 1);
+  int64_t depth = p->taps * p->run / (m->a_zero && !m->spread ? 4 : 1);
   int64_t strips = rp_ceil_div(p->result.cols, p->result.width);
   bool cached = p->spread || depth * p->result.cols <= CACHED_WEIGHTS;
   int64_t rows = rp_max(SMALL_BLOCK / (p->spread ? p->result.cols : depth), FEW_ROWS);
+  if (m->a_zero) rows = BYTE_SUMS / p->result.width;
   p->block_rows = p->line > 1
                       ? p->line * rp_min(rp_max(rows / p->line, 1), p->result.rows / p->line)
                       : rp_cpu_piece(p->result.rows, cached ? rp_min(rows, MANY_ROWS) : MANY_ROWS,
@@ -323,6 +325,7 @@ static void add_byte_product(rp_cpu_code *code, const rp_cpu_product *p,
   bytes.product.scales = rp_cpu_use(code->step, stores->scales, RP_ACCESS_READ);
   bytes.totals = rp_cpu_use(code->step, weights->totals, RP_ACCESS_READ);
   bytes.offsets = rp_cpu_use(code->step, stores->offsets, RP_ACCESS_READ);
+  bytes.coder = rp_cpu_use_coder(code->step, &stores->coding);
   bytes.zero = rp_draft_use(code->step, weights->zero, RP_ACCESS_READ);
   rp_cpu_code_add(code, &bytes, sizeof bytes);
 }
@@ -334,14 +337,6 @@ static bool is_much_padded(rp_graph *g, rp_value *table) {
   int64_t count = rp_shape_elements(&table->shape), padded = 0;
   for (int64_t i = 0; i < count; i++) padded += entries[i] < 0;
   return padded * 4 >= count;
-}
-
-static bool is_finite(rp_graph *g, rp_value *weights) {
-  if (!weights->constant) return false;
-  const float *data = rp_value_data(g, weights);
-  bool finite = true;
-  for (int64_t i = rp_shape_elements(&weights->shape); i--;) finite &= isfinite(data[i]) != 0;
-  return finite;
 }
 
 // Without `b`, a max pool.
@@ -358,7 +353,7 @@ static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b) {
   if (window >= 0) steps.vars[steps.count++] = window;
   rp_cpu_quads weights = {0};
   if (m->a_zero)
-    weights = rp_cpu_pack_quads(m, b, &w->taps, &w->run);
+    weights = rp_cpu_pack_quads(m, b, m->spread ? &steps : &w->taps, &w->run);
   else if (b && !coded)
     weights.b = rp_cpu_pack(m, b, stores.scale, &steps);
   rp_cpu_code code = rp_cpu_code_start(rp_emit_step(m->emitter, m->node),
@@ -374,7 +369,7 @@ static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b) {
   p.table = rp_draft_use(code.step, table, RP_ACCESS_READ);
   choose_blocks(m, w, &p);
   p.finite = !m->spread && !m->a_zero && p.block_taps == 1 && p.taps > 1 &&
-             is_much_padded(m->graph, table) && is_finite(m->graph, weights.b.value);
+             is_much_padded(m->graph, table) && rp_cpu_is_finite(m->graph, weights.b.value);
   stores.strips = p.block_strips;
   if (m->a_zero)
     add_byte_product(&code, &p, &weights, &stores);
@@ -383,7 +378,7 @@ static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b) {
   rp_cpu_add_epilogue(&code, &stores);
   const char *family = !b              ? "pool"
                        : m->spread > 1 ? "grouped"
-                       : m->spread     ? "depthwise"
+                       : m->spread     ? (m->a_zero ? "depthwise8" : "depthwise")
                        : m->a_zero     ? "bytes"
                        : !coded        ? "product"
                        : p.bits == 4   ? "product4"
@@ -394,7 +389,9 @@ static void draft(const rp_cpu_matrix *m, walk *w, rp_expr a, rp_expr b) {
 
 static bool emit_contraction(rp_cpu_matrix *m, rp_expr a, rp_expr b) {
   if (!orient(m, &a, &b)) return false;
-  if (m->spread && m->a_zero) return false;
+  if (m->spread && m->a_zero &&
+      rp_node_points(m->node, rp_inner_vars(m->node)) > RP_CPU_DEEPEST_FLOAT_SUM)
+    return false;
   join_groups(m, a, b);
   walk w = choose_walk(m, &a);
   if (!w.value) return false;
@@ -406,11 +403,12 @@ static bool emit_contraction(rp_cpu_matrix *m, rp_expr a, rp_expr b) {
 static bool emit_pool(rp_cpu_matrix *m, rp_op op, rp_expr term) {
   rp_graph *g = m->graph;
   rp_expr a = term, inside = rp_bool(g, true);
-  if (term->op == RP_OP_SELECT && term->args[2] == rp_fold_identity(g, op, RP_F32))
+  if (term->op == RP_OP_SELECT &&
+      term->args[2] == (m->a_zero ? m->a_zero : rp_fold_identity(g, op, RP_F32)))
     inside = term->args[0], a = term->args[1];
   uint64_t outer = rp_cpu_loops_vars(&m->loops) & ~m->loops.inner;
   if (a->op != RP_OP_LOAD || !outer || !windows_of(m, a, outer) ||
-      (inside != rp_load_gate(g, a) && (op != RP_OP_ADD || a != term)))
+      (inside != rp_load_gate(g, a) && ((op != RP_OP_ADD && !m->a_zero) || a != term)))
     return false;
   rp_cpu_group all = rp_cpu_group_of(outer, m->loops.stores.items->offset);
   uint64_t cols = rp_cpu_bit(all.vars[all.count - 1]);
@@ -430,6 +428,8 @@ bool rp_cpu_emit_product(rp_emitter *e, const rp_node *node) {
   rp_op op = m.loops.folds.items->op;
   rp_expr term = m.loops.folds.items->term, a, b;
   if (term->traits & RP_HAS_CHECK) return false;
+  if (term->type == RP_I64 && op == RP_OP_MAX)
+    return m.a_zero = rp_int(e->graph, 0), emit_pool(&m, op, term);
   if (term->type != RP_F32)
     return node->kind == RP_KIND_CONTRACT && rp_cpu_match_bytes(&m, term, &a, &b) &&
            emit_contraction(&m, a, b);

@@ -82,9 +82,16 @@ rp_cpu_quads rp_cpu_pack_quads(const rp_cpu_matrix *m, rp_expr b, const rp_cpu_g
   bool stored = zero->op == RP_OP_LOAD && zero->value->type == RP_U8 &&
                 rp_shape_elements(&zero->value->shape) == 1 &&
                 rp_is_int(rp_load_gate(m->graph, zero), true);
-  rp_cpu_quads quads = {pack_words(m, b, taps, run), rp_cpu_prepare_columns(m, total_of(m, b)),
-                        rp_cpu_prepare_columns(m, rp_cpu_standard(m, m->b_zero)),
-                        stored ? zero->value : rp_cpu_prepare(m, &(rp_shape){0}, -1, zero)};
-  if (rp_cpu_columns_within(m, quads.zeros, 0)) quads.zeros.value = NULL;
+  rp_cpu_quads quads = {.zero = stored ? zero->value : rp_cpu_prepare(m, &(rp_shape){0}, -1, zero)};
+  if (!b) return quads;
+  if (m->spread) {
+    b = rp_sub(m->graph, b, m->b_zero);
+    quads.b = rp_cpu_pack(m, rp_cast(m->graph, b, RP_F32), NULL, taps);
+  } else {
+    quads.b = pack_words(m, b, taps, run);
+    quads.zeros = rp_cpu_prepare_columns(m, rp_cpu_standard(m, m->b_zero));
+    if (rp_cpu_columns_within(m, quads.zeros, 0)) quads.zeros.value = NULL;
+  }
+  quads.totals = rp_cpu_prepare_columns(m, total_of(m, b));
   return quads;
 }

@@ -31,6 +31,9 @@ bool rp_cpu_match_quantizer(rp_graph *g, rp_expr e, rp_dtype type, rp_cpu_quanti
 // activation function, becomes a load from a table. The context is the node.
 rp_expr rp_cpu_tabulate(rp_graph *g, rp_expr e, void *node);
 
+// Twice so many products of a byte with a difference of bytes add up exactly in a float.
+enum { RP_CPU_DEEPEST_FLOAT_SUM = 128 };
+
 // Rewrites the graph's contractions of quantised activations with quantised weights as sums of
 // integers, and has their activations stored as unsigned bytes.
 void rp_cpu_use_bytes(rp_graph *g);

@@ -1,5 +1,7 @@
 // Peels what a kernel's ending can do off the stores, from the sum outwards. After each step, fold
 // 0 stands for all that has been peeled.
+#include <float.h>
+
 #include "compiler/targets/cpu/matrix.h"
 
 enum { PEELED_FOLD = 3, EPILOGUE_LANES = 1024, MANY_ROWS = 16 };
@@ -109,7 +111,7 @@ static rp_expr unwrap_sum(rp_graph *g, rp_expr e, void *sum) {
   return unwrapped(e) == sum ? sum : e;
 }
 
-// An integer sum that becomes a float, after an offset that cannot make it wrap.
+// An integer sum that becomes a float, after an offset that cannot make it wrap or round.
 static bool match_conversion(peeler *p, rp_expr e) {
   if (e->op != RP_OP_CAST || e->args[0]->type != RP_I64) return false;
   rp_expr offset = rp_sub(p->g, unwrapped(e->args[0]), p->sum);
@@ -118,7 +120,9 @@ static bool match_conversion(peeler *p, rp_expr e) {
   if (rp_is_int(offset, 0)) return true;
   int64_t depth = rp_node_points(p->m->node, rp_inner_vars(p->m->node));
   p->s.offsets = rp_cpu_prepare_columns(p->m, offset);
-  return rp_cpu_columns_within(p->m, p->s.offsets, INT32_MAX - depth * UINT8_MAX * UINT8_MAX);
+  int64_t most = depth * UINT8_MAX * UINT8_MAX;
+  return rp_cpu_columns_within(p->m, p->s.offsets,
+                               p->m->spread ? (1 << FLT_MANT_DIG) - 2 * most : INT32_MAX - most);
 }
 
 static bool match_factor(peeler *p, rp_expr e) {
@@ -133,12 +137,44 @@ static void peel_integers(peeler *p) {
   rp_expr real = p->sum, sum = p->sum = rp_fold_result(g, 0, RP_I64);
   rp_cpu_loops_rewrite(g, &p->s.rest, unwrap_sum, (void *)sum);
   if (peel(p, match_conversion)) {
-    rp_expr factor = peel(p, match_factor) ? p->factor : rp_number(g, RP_F32, 1);
-    p->s.scales = rp_cpu_prepare_columns(p->m, factor);
+    if (!peel(p, match_factor)) p->factor = rp_number(g, RP_F32, 1);
+    return;
+  }
+  p->factor = NULL;
+  if (p->m->spread) { // Floats hold its sums, and its kernel gives nothing else.
+    p->factor = rp_number(g, RP_F32, 1);
+    rp_cpu_loops_rewrite(g, &p->s.rest, rp_replace,
+                         (rp_expr[]){sum, rp_cast(g, p->sum = real, RP_I64)});
     return;
   }
   rp_expr bits = rp_narrow(g, rp_unary(g, RP_OP_BITS, p->sum = real), RP_I32);
   rp_cpu_loops_rewrite(g, &p->s.rest, rp_replace, (rp_expr[]){sum, bits});
+}
+
+// Hands the one store that is left to a coder, if it can. The quantiser's scale then joins the
+// sums' own, as in a quantised operator's formula. A pool has nothing to round, so its quotients
+// stay exact.
+static void peel_coder(peeler *p) {
+  rp_graph *g = p->g;
+  rp_cpu_stores *s = &p->s;
+  rp_cpu_function f = s->result.function;
+  rp_cpu_coding coding;
+  rp_expr one = rp_number(g, RP_F32, 1);
+  bool pools = p->m->node->kind != RP_KIND_CONTRACT;
+  if (s->rest.stores.count != 1 || f.activation || s->residual.value ||
+      !rp_cpu_match_coder(g, s->rest.stores.items, p->sum,
+                          pools && !s->offsets.value && p->factor == one && !p->bias,
+                          s->result.cols, &f, &coding))
+    return;
+  rp_expr divisor = rp_number(g, RP_F32, coding.divisor), factor = rp_div(g, p->factor, divisor);
+  rp_expr bias = p->bias ? rp_div(g, p->bias, divisor) : NULL;
+  if ((factor->traits | (bias ? bias->traits : 0)) & RP_HAS_VARIABLE ||
+      (pools && (bias || factor != one)) ||
+      !rp_cpu_is_finite(g, rp_cpu_prepare_columns(p->m, factor).value) ||
+      (bias && !rp_cpu_is_finite(g, rp_cpu_prepare_columns(p->m, bias).value)))
+    return;
+  p->factor = factor, p->bias = bias;
+  s->result.function = f, s->coding = coding, s->rest.stores.count = 0;
 }
 
 rp_cpu_stores rp_cpu_stores_of(const rp_cpu_matrix *m, bool scalable) {
@@ -164,6 +200,8 @@ rp_cpu_stores rp_cpu_stores_of(const rp_cpu_matrix *m, bool scalable) {
   while (peel(&p, match_bias) || (scales && peel(&p, match_scale)) || peel(&p, match_residual))
     continue;
   if (peel(&p, match_activation)) r->residual_last = peel(&p, match_residual);
+  if (p.factor) peel_coder(&p);
+  if (p.factor) p.s.scales = rp_cpu_prepare_columns(m, p.factor);
   if (p.bias) p.s.bias = rp_cpu_prepare_columns(m, p.bias);
 
   const rp_cpu_store *only = rest->stores.count == 1 ? rest->stores.items : NULL;

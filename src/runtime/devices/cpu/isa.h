@@ -123,9 +123,13 @@ typedef struct rp_cpu_isa {
   // As `multiply`, for one strip of bytes, with `byte_shift` taken off each of the left operand's.
   void (*multiply_bytes)(const rp_cpu_block *block);
   int32_t byte_shift;
+  // Codes the results, and may read on to the end of their last chunk. `to` and `other` start at
+  // the first of them.
+  void (*encode)(const rp_cpu_coder *coder, uint8_t *to, const uint8_t *other, const uint8_t *table,
+                 rp_cpu_rows results, int64_t rows, int64_t cols);
   int32_t (*sum_bytes)(const void *from, int64_t count);
-  // As `multiply`, for a block that slides. It follows up to RP_CPU_SPARE_RUNS pointers past each
-  // tap's.
+  // As `multiply`, for a block that slides. One of bytes has one strip, and scales. It follows up
+  // to RP_CPU_SPARE_RUNS pointers past each tap's.
   void (*slide)(const rp_cpu_block *block);
   // Expands so many steps of a strip of codes, all in one group, as rp_cpu_product says.
   void (*expand)(float *to, const uint8_t *codes, int64_t bits, const float *zeros,

@@ -10,10 +10,18 @@ enum {
   DISTANT_FLOATS = 1 << 20, // A larger result is unlikely to be in any cache.
 };
 
+// What a strip of a product of bytes has for each column, in whole vectors.
+typedef struct {
+  _Alignas(64) uint32_t starts[RP_CPU_STRIP];
+  uint32_t zeros[RP_CPU_STRIP];
+  float scales[RP_CPU_STRIP];
+} columns;
+
 typedef struct {
   const float **runs; // [tap][the block's rows of the table]
   float *padding, *sums, *weights;
   int32_t *row_sums;
+  columns *columns; // Of each strip if it keeps them, and else of the latest.
   char *frame;
   const rp_cpu_byte_product *bytes; // Or NULL.
 } scratch;
@@ -35,6 +43,8 @@ static int64_t runs_pitch(const rp_cpu_product *p) {
   return table_rows(p, p->block_rows) + RP_CPU_SPARE_RUNS;
 }
 
+static bool keeps_columns(const rp_cpu_product *p) { return p->result.rows > p->block_rows; }
+
 static scratch carve(const rp_cpu_kernel *kernel, rp_cpu_carver *carver) {
   const rp_cpu_product *p = kernel->parameters;
   scratch s = {.bytes = kernel->builtin == RP_CPU_BYTE_PRODUCT ? kernel->parameters : NULL};
@@ -43,6 +53,8 @@ static scratch carve(const rp_cpu_kernel *kernel, rp_cpu_carver *carver) {
   s.sums = rp_cpu_carve(carver, p->block_rows * p->block_strips * p->result.width, sizeof(float));
   s.weights = rp_cpu_carve(carver, p->bits ? p->block_run * p->result.width : 0, sizeof(float));
   s.row_sums = rp_cpu_carve(carver, s.bytes ? p->block_rows : 0, sizeof *s.row_sums);
+  int64_t strips = keeps_columns(p) ? rp_cpu_strips(&p->result) : 1;
+  s.columns = rp_cpu_carve(carver, s.bytes ? strips : 0, sizeof *s.columns);
   s.frame = rp_cpu_carve(carver, 1, rp_cpu_frame_bytes(&kernel->nests[0]));
   return s;
 }
@@ -68,7 +80,7 @@ static void find_runs(const rp_cpu_product *p, const rp_cpu_cursor *cursor, cons
     for (int i = 0; i < RP_CPU_SPARE_RUNS; i++) s->runs[tap * pitch + rows + i] = s->runs[0];
   float fill = is_pool(p) ? -INFINITY : 0;
   if (padded && s->bytes)
-    memset(s->padding, *args[s->bytes->zero].data, (size_t)p->run);
+    memset(s->padding, *args[s->bytes->zero].data, (size_t)run_length(p));
   else if (padded)
     cursor->call->isa->move(s->padding, (rp_cpu_pitch){0, 1}, &fill, (rp_cpu_pitch){0}, 1,
                             run_length(p), sizeof fill);
@@ -153,35 +165,54 @@ static void multiply_block(const rp_cpu_product *p, rp_cpu_cursor *cursor, const
   rp_cpu_cursor_close(cursor, row, col, rows, cols, sums);
 }
 
-// A strip's part of a view, or NULL. The rest of `to` is zeros.
-static void *take_columns(void *to, const rp_cpu_cursor *cursor, const rp_cpu_view *view,
-                          int64_t col, int64_t cols) {
+// A strip's part of a view. The rest of `to` is zeros, as is all of it if there is no view.
+static void take_columns(void *to, const rp_cpu_cursor *cursor, const rp_cpu_view *view,
+                         int64_t col, int64_t cols) {
   const float *from = rp_cpu_cursor_rows(cursor, view, 0, col).data;
-  if (from && cols == RP_CPU_STRIP) return memcpy(to, from, RP_CPU_STRIP * sizeof *from);
-  memset(to, 0, RP_CPU_STRIP * sizeof *from);
-  return from ? memcpy(to, from, (size_t)cols * sizeof *from) : NULL;
+  if (!from || cols < RP_CPU_STRIP) memset(to, 0, RP_CPU_STRIP * sizeof *from);
+  if (from) memcpy(to, from, (size_t)cols * sizeof *from);
 }
 
 // The sum of (a - x)(b - y) is that of ab, less x times that of b, less y times that of a - x.
+static void prepare_columns(const rp_cpu_byte_product *bytes, const rp_cpu_cursor *cursor,
+                            int64_t col, int64_t cols, columns *to) {
+  const rp_cpu_product *p = &bytes->product;
+  uint32_t totals[RP_CPU_STRIP];
+  take_columns(to->zeros, cursor, &p->zeros, col, cols);
+  take_columns(to->scales, cursor, &p->scales, col, cols);
+  take_columns(to->starts, cursor, &bytes->offsets, col, cols);
+  take_columns(totals, cursor, &bytes->totals, col, cols);
+  uint32_t zero = *(const uint8_t *)cursor->call->args[bytes->zero].data;
+  uint32_t padding = zero * (uint32_t)(p->taps * p->run);
+  uint32_t shifted = zero - (uint32_t)(p->spread ? 0 : cursor->call->isa->byte_shift);
+  for (int i = 0; i < RP_CPU_STRIP; i++)
+    to->starts[i] += padding * to->zeros[i] - shifted * totals[i];
+}
+
+static bool has_coder(const rp_cpu_byte_product *bytes) {
+  return bytes->coder.out.memory != RP_NONE;
+}
+
+static uint8_t *bytes_at(const rp_cpu_cursor *cursor, const rp_cpu_view *view, int64_t row,
+                         int64_t col) {
+  if (view->memory == RP_NONE) return NULL;
+  return (uint8_t *)cursor->call->args[view->memory].data + rp_cpu_cursor_offset(cursor, view) +
+         row * view->pitch + col;
+}
+
+// The strip's columns are `known` if an earlier block of this matrix has prepared them.
 static void multiply_byte_block(const rp_cpu_product *p, rp_cpu_cursor *cursor, const scratch *s,
-                                int64_t row, int64_t rows, int64_t strip, int64_t strips) {
-  (void)strips;
+                                int64_t row, int64_t rows, int64_t strip, bool known) {
   const rp_cpu_result *r = &p->result;
   const rp_cpu_isa *isa = cursor->call->isa;
   int64_t col = strip * r->width, cols = rp_min(r->width, r->cols - col);
-  _Alignas(64) uint32_t starts[RP_CPU_STRIP], totals[RP_CPU_STRIP], zeros[RP_CPU_STRIP];
-  _Alignas(64) float scales[RP_CPU_STRIP];
+  columns *own = s->columns + (keeps_columns(p) ? strip : 0);
+  if (!known || !keeps_columns(p)) prepare_columns(s->bytes, cursor, col, cols, own);
   rp_cpu_bytes bytes = {.last = p->run - 4,
-                        .starts = (const int32_t *)starts,
+                        .starts = (const int32_t *)own->starts,
                         .row_sums = s->row_sums,
-                        .zeros = take_columns(zeros, cursor, &p->zeros, col, cols),
-                        .scales = take_columns(scales, cursor, &p->scales, col, cols)};
-  take_columns(starts, cursor, &s->bytes->offsets, col, cols);
-  take_columns(totals, cursor, &s->bytes->totals, col, cols);
-  uint32_t zero = *(const uint8_t *)cursor->call->args[s->bytes->zero].data;
-  uint32_t padding = zero * (uint32_t)(p->taps * p->run),
-           shifted = zero - (uint32_t)isa->byte_shift;
-  for (int i = 0; i < RP_CPU_STRIP; i++) starts[i] += padding * zeros[i] - shifted * totals[i];
+                        .zeros = p->zeros.memory == RP_NONE ? NULL : (const int32_t *)own->zeros,
+                        .scales = p->scales.memory == RP_NONE ? NULL : own->scales};
   rp_cpu_rows sums = {s->sums, cols};
   rp_cpu_block block = {.a = s->runs,
                         .a_pitch = runs_pitch(p),
@@ -191,10 +222,20 @@ static void multiply_byte_block(const rp_cpu_product *p, rp_cpu_cursor *cursor, 
                         .cols = cols,
                         .taps = p->taps,
                         .run = rp_ceil_div(p->run, 4),
+                        .a_first = col,
+                        .window = p->window,
+                        .stride = p->stride,
+                        .line = p->window == 1 ? rows : p->line,
                         .ending = rp_cpu_cursor_ending(cursor, row, col, sums),
                         .bytes = &bytes};
-  rp_cpu_look_ahead(&block);
-  isa->multiply_bytes(&block);
+  if (!p->spread) rp_cpu_look_ahead(&block);
+  (p->spread ? isa->slide : isa->multiply_bytes)(&block);
+  const rp_cpu_coder *coder = &s->bytes->coder;
+  if (has_coder(s->bytes))
+    isa->encode(
+        coder, bytes_at(cursor, &coder->out, row, col), bytes_at(cursor, &coder->other, row, col),
+        coder->table == RP_NONE ? NULL : (const uint8_t *)cursor->call->args[coder->table].data,
+        sums, rows, cols);
   rp_cpu_cursor_close(cursor, row, col, rows, cols, sums);
 }
 
@@ -213,8 +254,11 @@ static void run(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_t fi
       find_runs(p, &cursor, &s, table_rows(p, row), table_rows(p, rows));
     for (int64_t last = rp_min(end, (block + 1) * strips), count; unit < last; unit += count) {
       count = rp_min(p->block_strips, last - unit);
-      (s.bytes ? multiply_byte_block : multiply_block)(p, &cursor, &s, row, rows,
-                                                       unit - block * strips, count);
+      if (s.bytes)
+        multiply_byte_block(p, &cursor, &s, row, rows, unit - block * strips,
+                            block % blocks && unit - strips >= first);
+      else
+        multiply_block(p, &cursor, &s, row, rows, unit - block * strips, count);
     }
   }
 }
@@ -237,14 +281,32 @@ static rp_status verify_weights(const rp_cpu_decoder *decoder, const rp_cpu_prod
   return RP_OK;
 }
 
+static rp_status verify_coder(const rp_cpu_decoder *decoder, const rp_cpu_result *r,
+                              const rp_cpu_coder *c) {
+  RP_CPU_REQUIRE(!rp_cpu_is_direct(r) &&
+                 rp_cpu_view_fits(decoder, r, &c->out, r->rows, r->cols, 1));
+  RP_CPU_REQUIRE(decoder->args[c->out.memory].writable);
+  RP_CPU_REQUIRE(c->other.memory == RP_NONE ||
+                 rp_cpu_view_fits(decoder, r, &c->other, r->rows, r->cols, 1));
+  RP_CPU_REQUIRE(c->table == RP_NONE ||
+                 (c->table < decoder->arg_count && decoder->args[c->table].bytes > UINT8_MAX));
+  return RP_OK;
+}
+
 static rp_status verify_bytes(const rp_cpu_decoder *decoder, const rp_cpu_byte_product *bytes) {
   const rp_cpu_product *p = &bytes->product;
   const rp_cpu_result *r = &p->result;
-  RP_CPU_REQUIRE(!p->spread && !p->bits && p->block_strips == 1 && p->run >= 4);
-  RP_CPU_REQUIRE(RP_CPU_VOLUME(p->taps, p->run) > 0);
+  RP_CPU_REQUIRE(!p->bits && p->block_strips == 1 && RP_CPU_VOLUME(p->taps, p->run) > 0);
   RP_CPU_REQUIRE(bytes->zero < decoder->arg_count && decoder->args[bytes->zero].bytes);
-  RP_CPU_REQUIRE(rp_cpu_view_holds(decoder, r, &p->b, rp_cpu_strips(r),
-                                   RP_CPU_VOLUME(p->taps, rp_ceil_div(p->run, 4), r->width)));
+  if (p->spread) {
+    RP_CPU_REQUIRE(p->spread == 1 && p->zeros.memory == RP_NONE && p->scales.memory != RP_NONE);
+    RP_TRY(verify_weights(decoder, p));
+  } else {
+    RP_CPU_REQUIRE(p->run >= 4 &&
+                   rp_cpu_view_holds(decoder, r, &p->b, rp_cpu_strips(r),
+                                     RP_CPU_VOLUME(p->taps, rp_ceil_div(p->run, 4), r->width)));
+  }
+  if (has_coder(bytes)) RP_TRY(verify_coder(decoder, r, &bytes->coder));
   const rp_cpu_view *views[] = {&bytes->totals, &bytes->offsets, &p->zeros, &p->scales};
   for (size_t i = 0; i < RP_COUNT(views); i++)
     RP_CPU_REQUIRE(views[i]->memory == RP_NONE ||
@@ -259,8 +321,8 @@ rp_status rp_cpu_decode_product(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) 
       rp_cpu_decoder_take(decoder, 1, bytes ? sizeof(rp_cpu_byte_product) : sizeof *p);
   RP_CPU_REQUIRE(p);
   const rp_cpu_result *r = &p->result;
-  RP_TRY(rp_cpu_result_decode(decoder, r, p->block_strips,
-                              rp_cpu_is_direct(r) ? NULL : &kernel->nests[0]));
+  bool ends = rp_cpu_is_direct(r) || (bytes && has_coder(kernel->parameters));
+  RP_TRY(rp_cpu_result_decode(decoder, r, p->block_strips, ends ? NULL : &kernel->nests[0]));
   RP_CPU_REQUIRE(rp_cpu_has_window(p->window, p->stride) && (p->spread || p->window == 1));
   RP_CPU_REQUIRE(p->line > 0 && r->rows % p->line == 0 && p->block_rows % p->line == 0);
   int64_t entries = RP_CPU_VOLUME(p->taps, p->period);
@@ -287,6 +349,7 @@ rp_status rp_cpu_decode_product(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) 
   kernel->units = rp_cpu_matrices(r) * kernel->blocks * rp_cpu_strips(r);
   // Reading the weights takes as long as multiplying a few rows by them.
   kernel->cycles = (double)(rp_cpu_matrices(r) * r->cols) * (double)(r->rows + 4) *
-                   ((double)(p->taps * p->window * p->run) / (bytes ? 4 : 1) + 16) / 24;
+                   ((double)(p->taps * p->window * p->run) / (bytes && !p->spread ? 4 : 1) + 16) /
+                   24;
   return RP_OK;
 }

@@ -89,16 +89,31 @@ static inline int64_t rp_cpu_pieces(const rp_cpu_product *p) {
   return (p->run + p->block_run - 1) / p->block_run;
 }
 
+// How results become unsigned bytes: each is rounded, and `zero` is added, which leaves it in
+// range. With a `table`, its entry is stored instead. Where there are `other` bytes, a result x
+// first becomes
+//   clamp((x * own_scale + (other - other_zero) * other_scale) / scale, lo, hi)
+// in which, if it `rounds`, x is rounded and has `own_shift` added. Nothing here can be NaN.
+typedef struct rp_cpu_coder {
+  rp_cpu_view out, other; // Without the first, there is no coder.
+  uint32_t table, rounds;
+  float zero, own_shift, own_scale, other_zero, other_scale, scale, lo, hi;
+} rp_cpu_coder;
+
 // A product of unsigned bytes less their zero point, which is also the padding, with signed bytes
 // less theirs. `a` and the runs count in bytes. A strip has a word for each column and four steps;
 // if those do not divide the run, its last word holds the last four, less any that came before.
 // The sums are exact, and wrap at 32 bits. They are added to `offsets`, and end as floats times
 // `scales` or, without those, as their bits. `totals` are the columns' sums of `b`. These views and
-// `zeros` have a word for each column, and all but `totals` are optional.
+// `zeros` have a word for each column, and all are optional.
+//
+// One that slides is depthwise, or a max pool whose zero point is 0. Its weights are floats, which
+// hold its sums exactly, and have had their own zero points taken off.
 typedef struct rp_cpu_byte_product {
   rp_cpu_product product;
   rp_cpu_view totals, offsets;
-  uint64_t zero; // The argument whose first byte is the zero point of `a`.
+  uint64_t zero;      // The argument whose first byte is the zero point of `a`.
+  rp_cpu_coder coder; // It takes the place of `out` and of an epilogue.
 } rp_cpu_byte_product;
 
 // With 0 and infinity, plus and minus these are the points of the larger tile. They round a third

@@ -3,6 +3,7 @@
 // some processors of the set have a dot product of bytes, DOT is that and DOT_NAME its name.
 #include "runtime/devices/cpu/kernels/cell.h"
 #include "runtime/devices/cpu/kernels/dots.h"
+#include "runtime/devices/cpu/kernels/encode.h"
 #include "runtime/devices/cpu/kernels/expand.h"
 #include "runtime/devices/cpu/kernels/lanes.h"
 #include "runtime/devices/cpu/kernels/move.h"
@@ -21,10 +22,10 @@
 #define KERNELS                                                                                    \
   .lanes = lane_ops, .convert = conversions, .reduce = reductions, .reduce_down = reductions_down, \
   .quantize = quantize, .dequantize = dequantize, .look_up = look_up, .move = move,                \
-  .collect = collect, .point = point, .multiply = multiply, .sum_bytes = sum_bytes,                \
-  .slide = slide, .expand = expand, .finish = finish, .exponentiate = exponentiate,                \
-  .divide_rows = divide_rows, .cell = cell, .normalize = normalize, .scatter = scatter,            \
-  .sum_row = sum_row, .to_points = to_points, .from_points = from_points
+  .collect = collect, .point = point, .multiply = multiply, .encode = encode,                      \
+  .sum_bytes = sum_bytes, .slide = slide, .expand = expand, .finish = finish,                      \
+  .exponentiate = exponentiate, .divide_rows = divide_rows, .cell = cell, .normalize = normalize,  \
+  .scatter = scatter, .sum_row = sum_row, .to_points = to_points, .from_points = from_points
 
 const rp_cpu_isa TABLE_OF(ISA, ) = {
     .name = NAME_OF(ISA), .multiply_bytes = multiply_pairs, KERNELS};

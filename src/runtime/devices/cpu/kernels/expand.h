@@ -14,6 +14,18 @@ INLINE ints load_bytes(const uint8_t *from) {
 #endif
 }
 
+// The first `count` of them, and then zeros.
+INLINE ints load_some_bytes(const uint8_t *from, int64_t count) {
+#if WIDTH == 16
+  return (ints)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_lanes(count), from));
+#else
+  if (__builtin_expect(count >= WIDTH, 1)) return load_bytes(from);
+  uint64_t some = 0;
+  for (int64_t i = count; i-- > 0;) some = some << 8 | from[i];
+  return load_bytes((const uint8_t *)&some);
+#endif
+}
+
 static void expand(float *to, const uint8_t *codes, int64_t bits, const float *zeros,
                    const float *scales, int64_t steps, int64_t width) {
   enum { AHEAD = 4096 };

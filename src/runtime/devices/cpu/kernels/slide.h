@@ -4,10 +4,13 @@
 #ifndef RP_CPU_KERNELS_SLIDE_H
 #define RP_CPU_KERNELS_SLIDE_H
 
+#include "runtime/devices/cpu/kernels/expand.h"
 #include "runtime/devices/cpu/kernels/finish.h"
 
 // In the last, a vector of columns has just one group.
-typedef enum { POOLS, DEPTHWISE, GROUPED, ONE_GROUP } sliding;
+typedef enum { POOLS, BYTE_POOLS, BYTES, DEPTHWISE, GROUPED, ONE_GROUP } sliding;
+
+INLINE bool has_bytes(sliding kind) { return kind == BYTES || kind == BYTE_POOLS; }
 
 // What a vector of columns reads of each pixel: `count` floats from `first` on, of which each
 // lane's run starts at its pick.
@@ -26,28 +29,57 @@ INLINE share share_of(const rp_cpu_block *block, int64_t col, int64_t cols) {
   return s;
 }
 
-// `pixels` and `b` start at the tile.
+INLINE floats load_pixel(const float *pixel, const share *s, int64_t step, sliding kind,
+                         bool whole) {
+  const uint8_t *bytes = (const uint8_t *)pixel + s->first;
+  if (has_bytes(kind))
+    return __builtin_convertvector(whole ? load_bytes(bytes) : load_some_bytes(bytes, s->count),
+                                   floats);
+  if (kind == ONE_GROUP) return splat(pixel[s->first + step]);
+  int64_t passed = step & -WIDTH;
+  floats x = whole ? load(pixel + s->first)
+                   : load_masked(pixel + s->first + passed, first_lanes(s->count - passed));
+  return kind == GROUPED ? pick(x, s->picks + (int32_t)(step - passed)) : x;
+}
+
+// `pixels` and `b` start at the tile. It is `whole` if each lane has a channel of its own.
 INLINE void slide_tile(const rp_cpu_block *block, const float *const *pixels, const float *b,
-                       const share *s, floats *sums, int window, int stride, sliding kind) {
+                       const share *s, floats *sums, int window, int stride, sliding kind,
+                       bool whole) {
   floats weights[RP_CPU_WIDEST_WINDOW];
-  UNROLLED(i, RP_CPU_NEIGHBOURS) sums[i] = splat(kind == POOLS ? -INFINITY : 0);
   for (int64_t tap = 0; tap < block->taps; tap++, pixels += block->a_pitch)
     for (int64_t step = 0; step < (kind >= GROUPED ? block->run : 1); step++) {
-      int64_t passed = step & -WIDTH;
-      lane_mask mask = first_lanes(s->count - passed);
-      ints picks = s->picks + (int32_t)(step - passed);
-      if (kind != POOLS) UNROLLED(k, window) weights[k] = load(b), b += block->width;
+      if (kind > BYTE_POOLS) UNROLLED(k, window) weights[k] = load(b), b += block->width;
       UNROLLED(x, (RP_CPU_NEIGHBOURS - 1) * stride + window) {
-        floats pixel = kind == ONE_GROUP ? splat(pixels[x][s->first + step])
-                                         : load_masked(pixels[x] + s->first + passed, mask);
-        if (kind == GROUPED) pixel = pick(pixel, picks);
+        floats pixel = load_pixel(pixels[x], s, step, kind, whole);
         UNROLLED(k, window) {
           int i = (x - k) / stride;
           if (x < k || (x - k) % stride || i >= RP_CPU_NEIGHBOURS) continue;
-          sums[i] = kind == POOLS ? maximum(sums[i], pixel) : madd(pixel, weights[k], sums[i]);
+          sums[i] = kind == POOLS        ? maximum(sums[i], pixel)
+                    : kind == BYTE_POOLS ? larger(sums[i], pixel)
+                                         : madd(pixel, weights[k], sums[i]);
         }
       }
     }
+}
+
+// The sums of a vector of the block's columns from `col` on, of which `cols` are left in the strip.
+INLINE void slide_vector(const rp_cpu_block *block, const float *const *pixels, const float *b,
+                         const share *group, int64_t col, int64_t cols, floats *sums, int window,
+                         int stride, sliding kind) {
+  floats start = has_bytes(kind)
+                     ? __builtin_convertvector((ints)load(block->bytes->starts + col), floats)
+                     : splat(0);
+  UNROLLED(i, RP_CPU_NEIGHBOURS)
+  sums[i] = kind == POOLS ? splat(-INFINITY) : kind == BYTES ? start : splat(0);
+  share own = {.first = block->a_first + col, .count = cols};
+  if (kind < GROUPED && cols >= WIDTH)
+    slide_tile(block, pixels, b, &own, sums, window, stride, kind, true);
+  else
+    slide_tile(block, pixels, b, kind < GROUPED ? &own : group, sums, window, stride, kind, false);
+  if (kind == BYTE_POOLS) UNROLLED(i, RP_CPU_NEIGHBOURS) sums[i] += start;
+  if (has_bytes(kind))
+    UNROLLED(i, RP_CPU_NEIGHBOURS) sums[i] = rounded(sums[i] * load(block->bytes->scales + col));
 }
 
 // Whether the ending is a bias for each column and a clamp, which need no pass of their own.
@@ -86,9 +118,8 @@ INLINE void slide_with(const rp_cpu_block *block, int window, int stride, slidin
           rp_cpu_fetch_bytes(ahead, part);
           floats sums[RP_CPU_NEIGHBOURS];
           lane_mask mask = first_lanes(cols - c);
-          share own = {.first = block->a_first + col + c, .count = cols - c};
-          slide_tile(block, pixels, kind == POOLS ? NULL : b + c,
-                     kind >= GROUPED ? &shares[c / WIDTH] : &own, sums, window, stride, kind);
+          slide_vector(block, pixels, kind > BYTE_POOLS ? b + c : NULL, &shares[c / WIDTH], col + c,
+                       cols - c, sums, window, stride, kind);
           if (simple)
             end_simply(&block->ending, sums, row, rows, col + c, mask);
           else
@@ -97,7 +128,7 @@ INLINE void slide_with(const rp_cpu_block *block, int window, int stride, slidin
         if (!simple)
           finish_at(&block->ending, row, col, (rp_cpu_rows){buffer, RP_CPU_STRIP}, rows, cols);
       }
-    if (kind != POOLS) b += block->b_pitch;
+    if (kind > BYTE_POOLS) b += block->b_pitch;
   }
 }
 
@@ -106,6 +137,8 @@ INLINE void slide_with(const rp_cpu_block *block, int window, int stride, slidin
 #define LIST_SLIDE(w, s, kind) [w][(s)-1][kind] = slide_##w##_##s##_##kind,
 #define KINDS(X, w, s)                                                                             \
   X(w, s, POOLS)                                                                                   \
+  X(w, s, BYTE_POOLS)                                                                              \
+  X(w, s, BYTES)                                                                                   \
   X(w, s, DEPTHWISE)                                                                               \
   X(w, s, GROUPED)                                                                                 \
   X(w, s, ONE_GROUP)
@@ -116,7 +149,8 @@ RP_CPU_WINDOWS(DEFINE_SLIDES)
 static void slide(const rp_cpu_block *block) {
   static void (*const slides[RP_CPU_WIDEST_WINDOW + 1][2][ONE_GROUP + 1])(const rp_cpu_block *) = {
       RP_CPU_WINDOWS(LIST_SLIDES)};
-  sliding kind = !block->b               ? POOLS
+  sliding kind = block->bytes            ? (block->b ? BYTES : BYTE_POOLS)
+                 : !block->b             ? POOLS
                  : block->spread == 1    ? DEPTHWISE
                  : block->spread % WIDTH ? GROUPED
                                          : ONE_GROUP;

@@ -12,7 +12,7 @@ enum { RP_SLOT_ALIGNMENT = 256, RP_PORT_ALIGNMENT = 16 };
 #define RP_NONE UINT32_MAX
 
 // Changes with the records below, and with the meaning of the CPU's kernel code.
-enum { RP_PROGRAM_VERSION = 2 };
+enum { RP_PROGRAM_VERSION = 3 };
 
 // Bytes of the program's `blob`. Text is a uint32_t offset into the blob, terminated there.
 typedef struct rp_span {

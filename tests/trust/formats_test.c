@@ -67,12 +67,26 @@ static rp_engine *engine_of_all_kernels(void) {
   OK(rp_builder_input(b, &TENSOR("line", RP_F32, NULL, 512)));
   OK(rp_builder_input(b, &TENSOR("targets", RP_I64, NULL, 512)));
   OP("ScatterElements", RP_NAMES("line", "targets", "line"), RP_NAMES("scattered"), NULL);
+  OK(rp_builder_constant(b, &TENSOR("gains", RP_F32, zeros, 16)));
+  OP("LayerNormalization", RP_NAMES("q", "gains", "gains"), RP_NAMES("normal"), NULL);
+  OK(rp_builder_constant(b, &TENSOR("fours", RP_F32, zeros, 32, 4, 3, 3)));
+  OP("Conv", RP_NAMES("c", "fours"), RP_NAMES("grouped"), RP_SETTINGS(RP_SET_INT("group", 8)));
+  OK(rp_builder_constant(b, &TENSOR("byte taps", RP_I8, zeros, 32, 1, 3, 3)));
+  OK(rp_builder_constant(b, &(rp_tensor){"zero", RP_U8, .data = zeros}));
+  OK(rp_builder_constant(b, &(rp_tensor){"signed zero", RP_I8, .data = zeros}));
+  OP("QuantizeLinear", RP_NAMES("c", "step"), RP_NAMES("pixels"), NULL);
+  OP("QLinearConv",
+     RP_NAMES("pixels", "step", "zero", "byte taps", "step", "signed zero", "step", "zero"),
+     RP_NAMES("coded"), RP_SETTINGS(RP_SET_INT("group", 32)));
+  OP("MaxPool", RP_NAMES("coded"), RP_NAMES("pooled"),
+     RP_SETTINGS(RP_SET_INTS("kernel_shape", 3, 3)));
   rp_model *body = counting_body();
   OK(rp_builder_constant(b, &(rp_tensor){"many", RP_I64, .data = &(int64_t){2000}}));
   OP("Loop", RP_NAMES("many", ""), RP_NAMES("passes"),
      RP_SETTINGS({"body", RP_SETTING_GRAPH, body, 1}));
-  for (const char *const *name = RP_NAMES("passes", "map", "mixed", "top", "kept", "set", "last",
-                                          "sums", "rounded", "states", "scattered");
+  for (const char *const *name =
+           RP_NAMES("passes", "map", "mixed", "top", "kept", "set", "last", "sums", "rounded",
+                    "states", "scattered", "normal", "grouped", "pooled");
        *name; name++)
     OK(rp_builder_output(b, *name));
   rp_engine *engine = engine_from(b, NULL);

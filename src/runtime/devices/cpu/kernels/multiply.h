@@ -51,10 +51,10 @@ INLINE void end_tile(floats sums[MOST_ROWS][MOST_VECTORS], const tile *t, int ro
   EACH_SUM store_vector(to + i * pitch, sums[i][j], j, vectors, last);
 }
 
-// A tile that is `alone` in its block's height follows its own weights.
+// A tile that is `alone` in its block's height follows its own weights, if it is as wide as they.
 INLINE void fetch_ahead(const char *ahead, const float *b, int64_t step, bool alone, int rows,
                         int vectors) {
-  if (rows > FEW_ROWS || (rows > 2 && !alone)) {
+  if (rows > FEW_ROWS || (rows > 2 && (!alone || WIDTH < 16))) {
     __builtin_prefetch(ahead, 0, 2);
     if (vectors > 2) __builtin_prefetch(ahead + LINE, 0, 2);
     if (vectors > 2 && rows <= FEW_ROWS)
@@ -159,40 +159,64 @@ static void multiply_with(tile_table tiles, const rp_cpu_block *block) {
   }
 }
 
-#if WIDTH == 16
-// Memory gives more to several streams than to one, so a single row takes several strips at once.
-INLINE void multiply_strips(const rp_cpu_block *block, int64_t col, int strips) {
-  enum { VECTORS = RP_CPU_STRIP / WIDTH };
-  floats sums[RP_CPU_STREAMS][VECTORS];
-  UNROLLED(i, strips) UNROLLED(j, VECTORS) sums[i][j] = splat(0);
-  const float *a = block->a[0] + block->a_first,
-              *b = block->b + col / RP_CPU_STRIP * block->b_pitch;
-  for (int64_t k = 0, pitch = block->b_pitch; k < block->run; k++, b += RP_CPU_STRIP)
-    UNROLLED(i, strips) UNROLLED(j, VECTORS) {
-      sums[i][j] = madd(splat(a[k]), load(b + i * pitch + j * WIDTH), sums[i][j]);
-      __builtin_prefetch(b + i * pitch + j * WIDTH + STREAM_AHEAD, 0, 3);
-    }
-  _Alignas(LINE) float buffer[RP_CPU_STREAMS * RP_CPU_STRIP];
-  UNROLLED(i, strips) UNROLLED(j, VECTORS) store(buffer + i * RP_CPU_STRIP + j * WIDTH, sums[i][j]);
-  finish_at(&block->ending, 0, col, (rp_cpu_rows){buffer, 0}, 1,
+// Memory gives more to several streams than to one, so a row or two take several strips at once.
+// Without AVX-512 the sums are too many for the registers, and take a few steps at each visit.
+enum {
+  STRIP_VECTORS = RP_CPU_STRIP / WIDTH,
+  STREAMED_ROWS = WIDTH == 16 ? 1 : 2,
+  STREAMED_STEPS = WIDTH == 16 ? 1 : 4,
+};
+typedef floats stream_sums[STREAMED_ROWS][RP_CPU_STREAMS][STRIP_VECTORS];
+
+INLINE void add_steps(stream_sums sums, int strip, const rp_cpu_block *block, const float *b,
+                      int64_t k, int rows, int steps) {
+  floats a[STREAMED_ROWS][STREAMED_STEPS];
+  UNROLLED(i, rows) UNROLLED(n, steps) a[i][n] = splat(block->a[i][block->a_first + k + n]);
+  b += strip * block->b_pitch + k * RP_CPU_STRIP;
+  UNROLLED(j, STRIP_VECTORS) {
+    UNROLLED(i, rows)
+    UNROLLED(n, steps)
+    sums[i][strip][j] = madd(a[i][n], load(b + n * RP_CPU_STRIP + j * WIDTH), sums[i][strip][j]);
+    if (WIDTH == 16) __builtin_prefetch(b + j * WIDTH + STREAM_AHEAD, 0, 3);
+  }
+}
+
+INLINE void multiply_strips(const rp_cpu_block *block, int64_t col, int rows, int strips) {
+  stream_sums sums;
+  UNROLLED(i, rows) UNROLLED(n, strips) UNROLLED(j, STRIP_VECTORS) sums[i][n][j] = splat(0);
+  const float *b = block->b + col / RP_CPU_STRIP * block->b_pitch;
+  int64_t k = 0;
+  for (; k + STREAMED_STEPS <= block->run; k += STREAMED_STEPS)
+    UNROLLED(n, strips) add_steps(sums, n, block, b, k, rows, STREAMED_STEPS);
+  for (; k < block->run; k++) UNROLLED(n, strips) add_steps(sums, n, block, b, k, rows, 1);
+  enum { PITCH = RP_CPU_STREAMS * RP_CPU_STRIP };
+  _Alignas(LINE) float buffer[STREAMED_ROWS * PITCH];
+  UNROLLED(i, rows)
+  UNROLLED(n, strips)
+  UNROLLED(j, STRIP_VECTORS)
+      store(buffer + i * PITCH + n * RP_CPU_STRIP + j * WIDTH, sums[i][n][j]);
+  finish_at(&block->ending, 0, col, (rp_cpu_rows){buffer, PITCH}, rows,
             rp_min(block->cols - col, strips * RP_CPU_STRIP));
 }
-#endif
+
+INLINE void multiply_streams(const rp_cpu_block *block, int rows) {
+  for (int64_t col = 0; col < block->cols; col += RP_CPU_STREAMS * RP_CPU_STRIP)
+    switch (rp_ceil_div(block->cols - col, RP_CPU_STRIP)) {
+    case 1: multiply_strips(block, col, rows, 1); break;
+    case 2: multiply_strips(block, col, rows, 2); break;
+    case 3: multiply_strips(block, col, rows, 3); break;
+    default: multiply_strips(block, col, rows, RP_CPU_STREAMS);
+    }
+}
 
 static void multiply(const rp_cpu_block *block) {
-#if WIDTH == 16
-  if (block->rows == 1 && block->taps == 1 && block->ahead_bytes && block->width == RP_CPU_STRIP) {
-    for (int64_t col = 0; col < block->cols; col += RP_CPU_STREAMS * RP_CPU_STRIP)
-      switch (rp_ceil_div(block->cols - col, RP_CPU_STRIP)) {
-      case 1: multiply_strips(block, col, 1); break;
-      case 2: multiply_strips(block, col, 2); break;
-      case 3: multiply_strips(block, col, 3); break;
-      default: multiply_strips(block, col, RP_CPU_STREAMS);
-      }
-    return;
-  }
-#endif
-  multiply_with(float_tiles, block);
+  if (block->rows > STREAMED_ROWS || block->taps > 1 || !block->ahead_bytes ||
+      block->width < RP_CPU_STRIP)
+    multiply_with(float_tiles, block);
+  else if (block->rows == STREAMED_ROWS)
+    multiply_streams(block, STREAMED_ROWS);
+  else
+    multiply_streams(block, 1);
 }
 
 // `left` of the strip's columns start at `col`.

@@ -26,6 +26,7 @@ foreach(source ${sources})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
+target_link_options(cpu_squeeze_test PRIVATE -Wl,--wrap=rp_cpu_can_squeeze)
 
 file(GLOB extras CONFIGURE_DEPENDS */*/CMakeLists.txt)
 foreach(extra ${extras})

@@ -7,13 +7,18 @@
 #include "cpu/harness.h"
 #include "reprise/reprise.h"
 #include "runtime/devices/cpu/module.h"
-#include "runtime/devices/cpu/squeeze.h"
 #include "runtime/plan.h"
 
 enum { INPUTS = 235, OUTPUTS = 130 };
 
 #define OK(call) assert_int_equal(call, RP_OK)
 #define OP(...) OK(rp_builder_op(b, __VA_ARGS__, NULL))
+
+// The linker sends the library's question here, so that one processor can test both answers.
+static bool may_squeeze = true;
+bool processor_can_squeeze(void) __asm__("__real_rp_cpu_can_squeeze");
+bool plans_can_squeeze(void) __asm__("__wrap_rp_cpu_can_squeeze");
+bool plans_can_squeeze(void) { return may_squeeze && processor_can_squeeze(); }
 
 static float *random_floats(int64_t count) {
   float *data = malloc((size_t)count * sizeof *data);
@@ -166,6 +171,7 @@ static bool compare(network *make, int64_t width) {
   for (uint32_t threads = 1; threads <= 4; threads *= 2) {
     plan = plan_of(one, threads);
     woven |= plan->replay.module->weave != NULL;
+    assert_true(may_squeeze || !plan->replay.module->squeezed);
     for (size_t i = 0; i < RUNS; i++) {
       run(one, plan, 1, x + i * INPUTS, y);
       assert_memory_equal(y, expected[i], sizeof y);
@@ -195,14 +201,21 @@ static void woven_layers_give_the_same_bits(void **state) {
                {lstm, {192, 200, 256}},
                {gru, {256, 300, 320}}};
   long cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  bool can = rp_cpu_can_squeeze() && cache >= 1 << 19 && cache <= 1 << 21;
+  bool can = cache >= 1 << 19 && cache <= 1 << 21;
   for (size_t i = 0; i < RP_COUNT(kinds); i++)
     for (size_t k = 0; k < 3; k++)
       assert_true(compare(kinds[i].make, kinds[i].widths[k]) || k < 2 || !can);
 }
 
+static void layers_are_woven_without_a_copy_too(void **state) {
+  may_squeeze = false;
+  woven_layers_give_the_same_bits(state);
+  may_squeeze = true;
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(the_bits_are_those_of_plain_weights),
-                                     cmocka_unit_test(woven_layers_give_the_same_bits)};
+                                     cmocka_unit_test(woven_layers_give_the_same_bits),
+                                     cmocka_unit_test(layers_are_woven_without_a_copy_too)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -65,7 +65,8 @@ rp_status rp_cpu_plan_walks(rp_module *m);
 // Sets the module's weave, if it has such steps.
 rp_status rp_cpu_find_weave(rp_module *m, size_t cache);
 // Squeezes the weights of its products into no more room than their own copies, and gives the end.
-char *rp_cpu_squeeze_weave(rp_module *m, char *copy, size_t cache);
+// Without a copy, they are read where they are.
+char *rp_cpu_lay_weave(rp_module *m, char *copy, size_t cache);
 // Runs all its steps.
 void rp_cpu_run_weave(const rp_module *m, bool odd);
 

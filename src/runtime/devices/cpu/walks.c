@@ -8,7 +8,7 @@
 #include "runtime/devices/cpu/squeeze.h"
 
 enum {
-  MOST_CACHES = 8, // Weights are squeezed up to so many times the size of the second cache.
+  MOST_CACHES = 8, // Weights are woven and squeezed up to so many times the second cache's size.
   MOST_COPIES = 1024,
   HUGE_PAGE = 2 << 20,
 };
@@ -64,19 +64,13 @@ static size_t find_copies(const rp_module *m, copy *copies, size_t *count, size_
 }
 
 static rp_status squeeze_steps(rp_module *m, copy *copies, size_t cache) {
-  size_t count, bytes = find_copies(m, copies, &count, MOST_CACHES * cache);
-  uint64_t all = 0; // Where most weights are of other steps, those empty the cache anyway.
-  for (uint32_t i = 0; i < m->program->weight_count; i++) all += m->program->weights[i].bytes;
-  if (bytes <= cache / 4 * 3 || bytes > MOST_CACHES * cache || bytes < all / 2) return RP_OK;
-  m->shares_fit = bytes / m->threads <= cache / 4 * 3;
-  if (m->threads == 1 && count < MOST_COPIES) RP_TRY(rp_cpu_find_weave(m, cache));
-  if (m->weave) bytes = find_copies(m, copies, &count, SIZE_MAX);
+  size_t count, bytes = find_copies(m, copies, &count, SIZE_MAX);
   // Small pages lie anywhere, and so overfill some sets of the cache while others have room.
   bytes = (size_t)rp_round_up((int64_t)bytes, HUGE_PAGE);
   char *next = m->squeezed = aligned_alloc(HUGE_PAGE, bytes);
   if (!next) return rp_cpu_out_of_memory();
   madvise(next, bytes, MADV_HUGEPAGE);
-  if (m->weave) next = rp_cpu_squeeze_weave(m, next, cache);
+  if (m->weave) next = rp_cpu_lay_weave(m, next, cache);
   for (uint32_t i = 0; i < m->program->step_count; i++) {
     copy *c = is_woven(m, i) ? NULL : find_copy(m, i, copies, &count);
     if (!c) continue;
@@ -84,6 +78,18 @@ static rp_status squeeze_steps(rp_module *m, copy *copies, size_t cache) {
       c->data = (const char *const *)next, next = rp_cpu_squeeze(c->kernel, c->args, next);
     m->steps[i].walks[0].squeezed = m->steps[i].walks[1].squeezed = c->data;
   }
+  return RP_OK;
+}
+
+static rp_status fit_to_cache(rp_module *m, copy *copies, size_t cache) {
+  size_t count, bytes = find_copies(m, copies, &count, MOST_CACHES * cache);
+  uint64_t all = 0; // Where most weights are of other steps, those empty the cache anyway.
+  for (uint32_t i = 0; i < m->program->weight_count; i++) all += m->program->weights[i].bytes;
+  if (bytes <= cache / 4 * 3 || bytes > MOST_CACHES * cache || bytes < all / 2) return RP_OK;
+  m->shares_fit = bytes / m->threads <= cache / 4 * 3;
+  if (m->threads == 1 && count < MOST_COPIES) RP_TRY(rp_cpu_find_weave(m, cache));
+  if (rp_cpu_can_squeeze()) return squeeze_steps(m, copies, cache);
+  if (m->weave) rp_cpu_lay_weave(m, NULL, cache);
   return RP_OK;
 }
 
@@ -118,7 +124,7 @@ rp_status rp_cpu_plan_walks(rp_module *m) {
   copy *copies = malloc(MOST_COPIES * sizeof *copies);
   uint32_t *uses = rp_cpu_allocate(m->program->buffer_count, sizeof *uses);
   rp_status status = copies && uses ? RP_OK : rp_cpu_out_of_memory();
-  if (status == RP_OK && rp_cpu_can_squeeze()) status = squeeze_steps(m, copies, cache);
+  if (status == RP_OK) status = fit_to_cache(m, copies, cache);
   if (status == RP_OK) choose_directions(m, uses);
   free(uses);
   free(copies);

@@ -21,11 +21,12 @@ typedef struct {
   place a, to;
   float *copy; // Of a feed's `a`, which later slices need after a new state has taken its place.
   size_t bytes;
+  int64_t b_pitch;
   rp_cpu_ending ending;
 } strand;
 
-// Strips that are neighbours in the copy. A feed's `to`, and the head's `a`, are `col` floats into
-// their places.
+// Strips that are neighbours in the squeezed copy, if there is one. A feed's `to`, and the head's
+// `a`, are `col` floats into their places.
 typedef struct {
   rp_cpu_row row;
   const char *first, *last, *next; // Its strips at both ends, and the next leg's first.
@@ -170,11 +171,10 @@ rp_status rp_cpu_find_weave(rp_module *m, size_t cache) {
     uint32_t step = step_of(m, i);
     const rp_cpu_product *p = product_of(m, step);
     const rp_cpu_result *r = &p->result;
-    w->strands[i] = (strand){operand_of(m, step),
-                             {rp_cpu_args_of(m, step) + r->out.memory, r->out.first},
-                             w->sums + used,
-                             (size_t)p->run * sizeof(float),
-                             {.function = r->function}};
+    w->strands[i] =
+        (strand){operand_of(m, step), {rp_cpu_args_of(m, step) + r->out.memory, r->out.first},
+                 w->sums + used,      (size_t)p->run * sizeof(float),
+                 p->b.pitch,          {.function = r->function}};
     used += i < feeds ? p->run : 0;
   }
   const float *bias = bias_of(m, m->weave_head, 0);
@@ -184,7 +184,7 @@ rp_status rp_cpu_find_weave(rp_module *m, size_t cache) {
   return RP_OK;
 }
 
-// Adds so many strips of the slice's, from its strip `first` on, to the copy and to the even legs.
+// Adds so many strips of the slice's, from its strip `first` on, to the even legs and to any copy.
 static char *add_leg(const rp_module *m, int64_t slice, uint32_t feed, int64_t first,
                      int64_t strips, char *to) {
   rp_cpu_weave *w = m->weave;
@@ -194,7 +194,7 @@ static char *add_leg(const rp_module *m, int64_t slice, uint32_t feed, int64_t f
   const rp_cpu_result *r = &p->result;
   const rp_cpu_memory *args = rp_cpu_args_of(m, step);
   int64_t col = slice * w->width;
-  rp_cpu_row row = {.run = p->run,
+  rp_cpu_row row = {.run = is_head ? rp_min(w->width, p->run - col) : p->run,
                     .piece = p->block_run,
                     .width = r->width,
                     .strips = strips,
@@ -208,6 +208,12 @@ static char *add_leg(const rp_module *m, int64_t slice, uint32_t feed, int64_t f
   *l = (leg){row, to, .col = (int32_t)col, (uint16_t)feed,
              feed + 1 == w->feed_count ? (uint16_t)row.cols : 0};
   const rp_cpu_kernel *kernel = &m->steps[step].kernel;
+  if (!to) {
+    const float *b = rp_cpu_squeezable(kernel, args) +
+                     (is_head ? first * p->b.pitch + col * r->width : slice * p->b.pitch);
+    l->first = (const char *)b, l->last = (const char *)(b + (strips - 1) * row.leap * p->b.pitch);
+    return NULL;
+  }
   for (int64_t strip = first; strip < first + strips; strip++) {
     const char *before = l->last;
     l->last = to;
@@ -234,7 +240,7 @@ static void turn_around(leg *legs, uint32_t count) {
 
 // Each slice is one stream, since the processor's own fetching runs on past the end of each. Only
 // where a run starts on what is in the cache does the order inside a slice matter more.
-char *rp_cpu_squeeze_weave(rp_module *m, char *copy, size_t cache) {
+char *rp_cpu_lay_weave(rp_module *m, char *copy, size_t cache) {
   rp_cpu_weave *w = m->weave;
   const rp_cpu_result *head = &product_of(m, m->weave_head)->result;
   int64_t whole = head->cols / head->width;
@@ -248,9 +254,10 @@ char *rp_cpu_squeeze_weave(rp_module *m, char *copy, size_t cache) {
   size_t slices = (size_t)w->slices, each = w->leg_count / slices;
   for (size_t n = 0; n < slices; n++)
     memcpy(w->legs + (2 * slices - 1 - n) * each, w->legs + n * each, each * sizeof(leg));
+  size_t bytes = copy ? (size_t)(to - copy)
+                      : (size_t)weights_of(m, m->weave_first, m->weave_head + 1) * sizeof(float);
   for (size_t n = 0; n < 2 * slices; n++)
-    if (n % slices * (size_t)(to - copy) < cache * slices / 4 * 3)
-      turn_around(w->legs + n * each, w->feed_count);
+    if (n % slices * bytes < cache * slices / 4 * 3) turn_around(w->legs + n * each, w->feed_count);
   for (leg *l = w->legs; l + 1 < w->legs + 2 * w->leg_count; l++) l->next = l[1].first;
   return to;
 }
@@ -278,8 +285,11 @@ void rp_cpu_run_weave(const rp_module *m, bool odd) {
       row.to = results[l->feed] + l->col;
     else
       row.a = between + l->col;
-    rp_cpu_sum_squeezed(&row, l->first,
-                        l < last ? l->next : m->steps[m->weave_head].walks[odd].next);
+    if (m->squeezed)
+      rp_cpu_sum_squeezed(&row, l->first,
+                          l < last ? l->next : m->steps[m->weave_head].walks[odd].next);
+    else
+      m->isa->sum_row(&row, (const float *)l->first, w->strands[l->feed].b_pitch);
     if (!l->closed) continue;
     int64_t col = l->col % (w->slices * w->width);
     if (w->cell)

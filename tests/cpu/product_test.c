@@ -120,6 +120,16 @@ static void tiles(void **state) {
                  "product");
 }
 
+// The last block of each has one to four strips, and the sums end between two turns of a stream.
+static void few_rows_of_large_weights(void **state) {
+  (void)state;
+  for (int64_t m = 2; m <= 4; m++)
+    for (int64_t strips = 5; strips <= 8; strips++)
+      try_matmul(
+          (matmul){1, m, 64 * strips - 3, 696 + strips, .ending = (ending)random_below(ENDINGS)},
+          "product");
+}
+
 static void endings(void **state) {
   (void)state;
   static const char *const kernels[ENDINGS] = {[SILU_RESIDUAL] = "product 1x9x70x5 silu",
@@ -369,7 +379,9 @@ static void pools(void **state) {
     pool p = {random_convolution(), channels & 1 ? RP_OP_MAX : RP_OP_ADD};
     p.c.groups = channels, p.c.window++, p.c.width += random_below(12),
     p.c.padding = random_below(p.c.window);
-    run_trial((trial){build_pool, &p, p.op == RP_OP_MAX ? "pool" : "depthwise", .tolerance = 3e-6});
+    bool slides = p.c.height / p.c.stride * (p.c.width / p.c.stride) > 1; // Else it is global.
+    run_trial((trial){build_pool, &p, p.op == RP_OP_MAX ? "pool" : "depthwise",
+                      .or_kernel = slides ? NULL : "reduce", .tolerance = 3e-6});
   }
 }
 
@@ -431,12 +443,17 @@ static void winograd(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {
-      cmocka_unit_test(tiles),           cmocka_unit_test(endings),
-      cmocka_unit_test(operands),        cmocka_unit_test(quantised_weights),
-      cmocka_unit_test(convolutions),    cmocka_unit_test(depthwise),
-      cmocka_unit_test(pools),           cmocka_unit_test(transposed_convolutions),
-      cmocka_unit_test(winograd),        cmocka_unit_test(narrow_groups),
-      cmocka_unit_test(squeezed_weights)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(tiles),
+                                     cmocka_unit_test(few_rows_of_large_weights),
+                                     cmocka_unit_test(endings),
+                                     cmocka_unit_test(operands),
+                                     cmocka_unit_test(quantised_weights),
+                                     cmocka_unit_test(convolutions),
+                                     cmocka_unit_test(depthwise),
+                                     cmocka_unit_test(pools),
+                                     cmocka_unit_test(transposed_convolutions),
+                                     cmocka_unit_test(winograd),
+                                     cmocka_unit_test(narrow_groups),
+                                     cmocka_unit_test(squeezed_weights)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

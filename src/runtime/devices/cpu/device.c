@@ -191,7 +191,7 @@ static void work(rp_cpu_member *member, const void *context) {
     const rp_cpu_step *step = &m->steps[i];
     t.call.walk = step->walks[j.number & 1];
     if (member && m->shares_fit) t.call.walk.squeezed = NULL;
-    t.as_row = t.call.walk.squeezed || step->is_small;
+    t.as_row = step->is_walked;
     t.kernel = &step->kernel;
     t.call.args = rp_cpu_args_of(m, i);
     t.call.held = &(int64_t){0};

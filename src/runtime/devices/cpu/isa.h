@@ -90,6 +90,7 @@ typedef struct rp_cpu_row {
   float *to;
   const float *a, *start;
   int64_t run, piece, width, cols, strips, leap;
+  bool distant; // The weights are beyond the second cache, and worth fetching ahead.
 } rp_cpu_row;
 
 typedef struct rp_cpu_isa {

@@ -15,7 +15,7 @@ typedef struct rp_cpu_step {
   uint32_t parts; // For each thread, or 0 if the leader does it all.
   // Of products with one row: the stretch of them around it that do not depend on each other, and
   // its walks in even and in odd runs.
-  bool is_row, is_small;
+  bool is_row, is_walked; // The latter by row.c, and not as any other product.
   uint32_t wave_first, wave_end;
   rp_cpu_walk walks[2];
 } rp_cpu_step;

@@ -48,7 +48,8 @@ void rp_cpu_run_row(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_
                       .width = width,
                       .cols = rp_min(width, cols),
                       .strips = count,
-                      .leap = walk.backwards ? -1 : 1};
+                      .leap = walk.backwards ? -1 : 1,
+                      .distant = !rp_cpu_row_is_small(kernel)};
     if (walk.squeezed)
       rp_cpu_sum_squeezed(&row, walk.squeezed[unit],
                           first < end ? walk.squeezed[following] : walk.next);

@@ -88,6 +88,7 @@ static rp_status fit_to_cache(rp_module *m, copy *copies, size_t cache) {
   if (bytes <= cache / 4 * 3 || bytes > MOST_CACHES * cache || bytes < all / 2) return RP_OK;
   m->shares_fit = bytes / m->threads <= cache / 4 * 3;
   if (m->threads == 1 && count < MOST_COPIES) RP_TRY(rp_cpu_find_weave(m, cache));
+  for (uint32_t i = 0; i < m->program->step_count; i++) m->steps[i].is_walked = m->steps[i].is_row;
   if (rp_cpu_can_squeeze()) return squeeze_steps(m, copies, cache);
   if (m->weave) rp_cpu_lay_weave(m, NULL, cache);
   return RP_OK;
@@ -117,7 +118,7 @@ rp_status rp_cpu_plan_walks(rp_module *m) {
   for (uint32_t i = 0; i < m->program->step_count; i++) {
     rp_cpu_step *s = &m->steps[i];
     s->is_row = rp_cpu_is_row(&s->kernel, rp_cpu_args_of(m, i));
-    s->is_small = s->is_row && rp_cpu_row_is_small(&s->kernel);
+    s->is_walked = s->is_row && rp_cpu_row_is_small(&s->kernel);
   }
   find_waves(m);
   size_t cache = (size_t)rp_max(sysconf(_SC_LEVEL2_CACHE_SIZE), 0);

@@ -199,7 +199,8 @@ static char *add_leg(const rp_module *m, int64_t slice, uint32_t feed, int64_t f
                     .width = r->width,
                     .strips = strips,
                     .cols = rp_min(r->width, r->cols - (is_head ? first * r->width : col)),
-                    .leap = is_head ? 1 : w->slices};
+                    .leap = is_head ? 1 : w->slices,
+                    .distant = true};
   if (is_head)
     row.to = w->sums + (slice + 1) * w->pitch + first * r->width;
   else

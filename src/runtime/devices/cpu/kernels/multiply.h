@@ -194,7 +194,7 @@ INLINE void multiply_strips(const rp_cpu_block *block, int64_t col, int rows, in
   UNROLLED(i, rows)
   UNROLLED(n, strips)
   UNROLLED(j, STRIP_VECTORS)
-      store(buffer + i * PITCH + n * RP_CPU_STRIP + j * WIDTH, sums[i][n][j]);
+  store(buffer + i * PITCH + n * RP_CPU_STRIP + j * WIDTH, sums[i][n][j]);
   finish_at(&block->ending, 0, col, (rp_cpu_rows){buffer, PITCH}, rows,
             rp_min(block->cols - col, strips * RP_CPU_STRIP));
 }
@@ -221,7 +221,7 @@ static void multiply(const rp_cpu_block *block) {
 
 // `left` of the strip's columns start at `col`.
 INLINE void sum_vectors(const rp_cpu_row *row, const float *b, int64_t col, int64_t left,
-                        int vectors) {
+                        int vectors, bool distant) {
   floats totals[MOST_VECTORS], sums[MOST_VECTORS];
   UNROLLED(j, vectors)
   totals[j] =
@@ -229,14 +229,17 @@ INLINE void sum_vectors(const rp_cpu_row *row, const float *b, int64_t col, int6
   for (int64_t k = 0, width = row->width; k < row->run;) {
     UNROLLED(j, vectors) sums[j] = splat(0);
     for (int64_t end = rp_min(k + row->piece, row->run); k < end; k++, b += width)
-      UNROLLED(j, vectors) sums[j] = madd(splat(row->a[k]), load(b + j * WIDTH), sums[j]);
+      UNROLLED(j, vectors) {
+        sums[j] = madd(splat(row->a[k]), load(b + j * WIDTH), sums[j]);
+        if (distant && j * WIDTH % 16 == 0) __builtin_prefetch(b + j * WIDTH + STREAM_AHEAD, 0, 3);
+      }
     UNROLLED(j, vectors) totals[j] += sums[j];
   }
   UNROLLED(j, vectors)
   store_masked(row->to + col + j * WIDTH, totals[j], first_lanes(left - j * WIDTH));
 }
 
-static void sum_row(const rp_cpu_row *row, const float *b, int64_t b_pitch) {
+INLINE void sum_strips(const rp_cpu_row *row, const float *b, int64_t b_pitch, bool distant) {
   enum { EACH = RP_CPU_CHUNK / WIDTH, MOST = EACH > 2 ? 2 : 4 }; // In chunks.
   for (int64_t i = 0; i < row->strips; i++)
     for (int64_t lane = 0; lane < row->cols; lane += MOST * RP_CPU_CHUNK) {
@@ -244,8 +247,15 @@ static void sum_row(const rp_cpu_row *row, const float *b, int64_t b_pitch) {
       UNROLLED(n, MOST)
       if (rp_min((left - 1) / RP_CPU_CHUNK, MOST - 1) == n)
         sum_vectors(row, b + strip * b_pitch + lane, strip * row->width + lane, left,
-                    (n + 1) * EACH);
+                    (n + 1) * EACH, distant);
     }
+}
+
+static void sum_row(const rp_cpu_row *row, const float *b, int64_t b_pitch) {
+  if (row->distant)
+    sum_strips(row, b, b_pitch, true);
+  else
+    sum_strips(row, b, b_pitch, false);
 }
 
 static bool point(const float **to, const int32_t *entries, int64_t count, const void *data,

@@ -28,8 +28,10 @@ INLINE void finish_vectors(const rp_cpu_ending *e, int64_t row, int64_t col, rp_
 
 INLINE void finish_with(const rp_cpu_ending *e, int64_t row, int64_t col, rp_cpu_rows sums,
                         int64_t rows, int64_t cols, rp_cpu_activation activation) {
-  for (; cols > 0; cols -= 4 * WIDTH, col += 4 * WIDTH, sums.data += 4 * WIDTH) {
-    int64_t vectors = rp_min((cols + WIDTH - 1) / WIDTH, 4);
+  for (int64_t vectors; cols > 0;
+       cols -= vectors * WIDTH, col += vectors * WIDTH, sums.data += vectors * WIDTH) {
+    vectors = rp_min((cols + WIDTH - 1) / WIDTH, 4);
+    if (WIDTH < 16 && vectors == 3) vectors = 2; // Too rare there to be worth its code.
     lane_mask mask = first_lanes(cols - (vectors - 1) * WIDTH);
     switch (vectors) {
     case 1: finish_vectors(e, row, col, sums, rows, activation, 1, mask); break;

@@ -160,7 +160,7 @@ static void multiply_with(tile_table tiles, const rp_cpu_block *block) {
 }
 
 // Memory gives more to several streams than to one, so a row or two take several strips at once.
-// Without AVX-512 the sums are too many for the registers, and take a few steps at each visit.
+// With AVX2 the sums are too many for the registers, and take a few steps at each visit.
 enum {
   STRIP_VECTORS = RP_CPU_STRIP / WIDTH,
   STREAMED_ROWS = WIDTH == 16 ? 1 : 2,
@@ -210,7 +210,7 @@ INLINE void multiply_streams(const rp_cpu_block *block, int rows) {
 }
 
 static void multiply(const rp_cpu_block *block) {
-  if (block->rows > STREAMED_ROWS || block->taps > 1 || !block->ahead_bytes ||
+  if (WIDTH < 8 || block->rows > STREAMED_ROWS || block->taps > 1 || !block->ahead_bytes ||
       block->width < RP_CPU_STRIP)
     multiply_with(float_tiles, block);
   else if (block->rows == STREAMED_ROWS)

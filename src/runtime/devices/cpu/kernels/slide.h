@@ -42,22 +42,34 @@ INLINE floats load_pixel(const float *pixel, const share *s, int64_t step, slidi
   return kind == GROUPED ? pick(x, s->picks + (int32_t)(step - passed)) : x;
 }
 
+INLINE floats take(floats sum, floats pixel, floats weight, sliding kind) {
+  return kind == POOLS        ? maximum(sum, pixel)
+         : kind == BYTE_POOLS ? larger(sum, pixel)
+                              : madd(pixel, weight, sum);
+}
+
 // `pixels` and `b` start at the tile. It is `whole` if each lane has a channel of its own.
+// Without a `window` it takes the block's, and shares no loads.
 INLINE void slide_tile(const rp_cpu_block *block, const float *const *pixels, const float *b,
                        const share *s, floats *sums, int window, int stride, sliding kind,
                        bool whole) {
-  floats weights[RP_CPU_WIDEST_WINDOW];
+  floats weights[RP_CPU_WIDEST_WINDOW] = {0};
   for (int64_t tap = 0; tap < block->taps; tap++, pixels += block->a_pitch)
     for (int64_t step = 0; step < (kind >= GROUPED ? block->run : 1); step++) {
+      for (int64_t k = 0; !window && k < block->window; k++) {
+        if (kind > BYTE_POOLS) weights[0] = load(b), b += block->width;
+        UNROLLED(i, RP_CPU_NEIGHBOURS)
+        sums[i] = take(sums[i], load_pixel(pixels[i * block->stride + k], s, step, kind, false),
+                       weights[0], kind);
+      }
+      if (!window) continue;
       if (kind > BYTE_POOLS) UNROLLED(k, window) weights[k] = load(b), b += block->width;
       UNROLLED(x, (RP_CPU_NEIGHBOURS - 1) * stride + window) {
         floats pixel = load_pixel(pixels[x], s, step, kind, whole);
         UNROLLED(k, window) {
           int i = (x - k) / stride;
           if (x < k || (x - k) % stride || i >= RP_CPU_NEIGHBOURS) continue;
-          sums[i] = kind == POOLS        ? maximum(sums[i], pixel)
-                    : kind == BYTE_POOLS ? larger(sums[i], pixel)
-                                         : madd(pixel, weights[k], sums[i]);
+          sums[i] = take(sums[i], pixel, weights[k], kind);
         }
       }
     }
@@ -73,10 +85,13 @@ INLINE void slide_vector(const rp_cpu_block *block, const float *const *pixels, 
   UNROLLED(i, RP_CPU_NEIGHBOURS)
   sums[i] = kind == POOLS ? splat(-INFINITY) : kind == BYTES ? start : splat(0);
   share own = {.first = block->a_first + col, .count = cols};
-  if (kind < GROUPED && cols >= WIDTH)
-    slide_tile(block, pixels, b, &own, sums, window, stride, kind, true);
+  const share *s = kind < GROUPED ? &own : group;
+  if (window && kind < GROUPED && cols >= WIDTH)
+    slide_tile(block, pixels, b, s, sums, window, stride, kind, true);
   else
-    slide_tile(block, pixels, b, kind < GROUPED ? &own : group, sums, window, stride, kind, false);
+    slide_tile(block, pixels, b, s, sums,
+               kind >= GROUPED || (kind == DEPTHWISE && WIDTH > 4) ? window : 0, stride, kind,
+               false);
   if (kind == BYTE_POOLS) UNROLLED(i, RP_CPU_NEIGHBOURS) sums[i] += start;
   if (has_bytes(kind))
     UNROLLED(i, RP_CPU_NEIGHBOURS) sums[i] = rounded(sums[i] * load(block->bytes->scales + col));
@@ -98,7 +113,8 @@ INLINE void end_simply(const rp_cpu_ending *e, const floats *sums, int64_t row, 
 
 INLINE void slide_with(const rp_cpu_block *block, int window, int stride, sliding kind) {
   _Alignas(LINE) float buffer[RP_CPU_NEIGHBOURS * RP_CPU_STRIP];
-  int64_t lines = block->rows / block->line, span = (block->line - 1) * stride + window;
+  int64_t lines = block->rows / block->line,
+          span = (block->line - 1) * block->stride + block->window;
   int64_t across = rp_ceil_div(block->line, RP_CPU_NEIGHBOURS);
   int64_t part = rp_ceil_div(block->ahead_bytes, lines * across * rp_ceil_div(block->cols, WIDTH));
   const char *ahead = block->ahead;
@@ -112,7 +128,7 @@ INLINE void slide_with(const rp_cpu_block *block, int window, int stride, slidin
       shares[c / WIDTH] = share_of(block, block->a_first + col + c, cols - c);
     for (int64_t y = 0; y < lines; y++)
       for (int64_t x = 0; x < block->line; x += RP_CPU_NEIGHBOURS) {
-        const float *const *pixels = block->a + y * span + x * stride;
+        const float *const *pixels = block->a + y * span + x * block->stride;
         int64_t row = y * block->line + x, rows = rp_min(RP_CPU_NEIGHBOURS, block->line - x);
         for (int64_t c = 0; c < cols; c += WIDTH, ahead += part) {
           rp_cpu_fetch_bytes(ahead, part);
@@ -132,29 +148,32 @@ INLINE void slide_with(const rp_cpu_block *block, int window, int stride, slidin
   }
 }
 
+// The runtime must stay small, so only common windows and strides have code of their own.
+// clang-format off
+#define SLIDES(X)                                                                                  \
+  X(0, 1, POOLS)      X(3, 1, POOLS)      X(3, 2, POOLS)     X(5, 1, POOLS)                        \
+  X(0, 1, BYTE_POOLS) X(3, 2, BYTE_POOLS) X(5, 1, BYTE_POOLS)                                      \
+  X(0, 1, BYTES)      X(3, 1, BYTES)      X(3, 2, BYTES)     X(5, 1, BYTES)     X(5, 2, BYTES)     \
+  X(0, 1, DEPTHWISE)  X(3, 1, DEPTHWISE)  X(3, 2, DEPTHWISE) X(5, 1, DEPTHWISE) X(5, 2, DEPTHWISE) \
+  X(7, 1, DEPTHWISE)                                                                               \
+  X(0, 1, GROUPED)    X(3, 1, GROUPED)    X(3, 2, GROUPED)   X(7, 1, GROUPED)   X(7, 2, GROUPED)   \
+  X(0, 1, ONE_GROUP)  X(3, 1, ONE_GROUP)  X(3, 2, ONE_GROUP) X(5, 1, ONE_GROUP) X(7, 1, ONE_GROUP)
+// clang-format on
 #define DEFINE_SLIDE(w, s, kind)                                                                   \
   static void slide_##w##_##s##_##kind(const rp_cpu_block *block) { slide_with(block, w, s, kind); }
 #define LIST_SLIDE(w, s, kind) [w][(s)-1][kind] = slide_##w##_##s##_##kind,
-#define KINDS(X, w, s)                                                                             \
-  X(w, s, POOLS)                                                                                   \
-  X(w, s, BYTE_POOLS)                                                                              \
-  X(w, s, BYTES)                                                                                   \
-  X(w, s, DEPTHWISE)                                                                               \
-  X(w, s, GROUPED)                                                                                 \
-  X(w, s, ONE_GROUP)
-#define DEFINE_SLIDES(w, s) KINDS(DEFINE_SLIDE, w, s)
-#define LIST_SLIDES(w, s) KINDS(LIST_SLIDE, w, s)
-RP_CPU_WINDOWS(DEFINE_SLIDES)
+SLIDES(DEFINE_SLIDE)
 
 static void slide(const rp_cpu_block *block) {
   static void (*const slides[RP_CPU_WIDEST_WINDOW + 1][2][ONE_GROUP + 1])(const rp_cpu_block *) = {
-      RP_CPU_WINDOWS(LIST_SLIDES)};
+      SLIDES(LIST_SLIDE)};
   sliding kind = block->bytes            ? (block->b ? BYTES : BYTE_POOLS)
                  : !block->b             ? POOLS
                  : block->spread == 1    ? DEPTHWISE
                  : block->spread % WIDTH ? GROUPED
                                          : ONE_GROUP;
-  slides[block->window][block->stride - 1][kind](block);
+  void (*own)(const rp_cpu_block *) = slides[block->window][block->stride - 1][kind];
+  (own ? own : slides[0][0][kind])(block);
 }
 
 #endif

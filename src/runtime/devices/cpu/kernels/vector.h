@@ -126,13 +126,20 @@ INLINE floats fill_masked(floats x, lane_mask m, float fill) {
 #else
 typedef int32_t lane_mask;
 INLINE lane_mask first_lanes(int64_t count) { return (int32_t)rp_min(count, WIDTH); }
-INLINE floats load_masked(const float *from, lane_mask m) {
-  if (m == WIDTH) return load(from);
+static __attribute__((noinline)) floats load_part(const float *from, lane_mask m) {
   return (floats){m > 0 ? from[0] : 0, m > 1 ? from[1] : 0, m > 2 ? from[2] : 0, 0};
 }
+static __attribute__((noinline)) void store_part(float *to, floats x, lane_mask m) {
+  UNROLLED(i, WIDTH - 1) if (i < m) to[i] = x[i];
+}
+INLINE floats load_masked(const float *from, lane_mask m) {
+  return __builtin_expect(m == WIDTH, 1) ? load(from) : load_part(from, m);
+}
 INLINE void store_masked(float *to, floats x, lane_mask m) {
-  if (m == WIDTH) store(to, x);
-  for (int i = 0; i < m && m < WIDTH; i++) to[i] = x[i];
+  if (__builtin_expect(m == WIDTH, 1))
+    store(to, x);
+  else
+    store_part(to, x, m);
 }
 INLINE floats fill_masked(floats x, lane_mask m, float fill) {
   return choose((ints){0, 1, 2, 3} < m, x, splat(fill));

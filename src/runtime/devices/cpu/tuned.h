@@ -32,25 +32,16 @@ typedef struct rp_cpu_result {
   uint64_t residual_last;
 } rp_cpu_result;
 
-// The windows and strides of products that slide.
-#define RP_CPU_WINDOWS(X)                                                                          \
-  X(1, 1)                                                                                          \
-  X(3, 1)                                                                                          \
-  X(3, 2)                                                                                          \
-  X(5, 1)                                                                                          \
-  X(5, 2)                                                                                          \
-  X(7, 1)                                                                                          \
-  X(7, 2)
 enum {
   RP_CPU_WIDEST_WINDOW = 7,
   RP_CPU_NEIGHBOURS = 8, // So many rows of a line are computed together.
   RP_CPU_SPARE_RUNS = 2 * RP_CPU_NEIGHBOURS,
 };
 
+// The windows and strides of products that slide.
 static inline bool rp_cpu_has_window(int64_t window, int64_t stride) {
-#define RP_CPU_IS_WINDOW(w, s) (window == (w) && stride == (s)) ||
-  return RP_CPU_WINDOWS(RP_CPU_IS_WINDOW) false;
-#undef RP_CPU_IS_WINDOW
+  if (window == 1) return stride == 1;
+  return window > 1 && window <= RP_CPU_WIDEST_WINDOW && window % 2 && (stride == 1 || stride == 2);
 }
 
 // Whether the runs that a vector of columns needs fit in one vector, whatever the width of those.

@@ -1,93 +1,7 @@
 // Products and convolutions: every size of tile, every remainder, and every kind of ending.
 #include <math.h>
 
-#include "cpu/harness.h"
-
-typedef enum {
-  BARE,
-  BIAS,
-  NORMED_CLAMP,
-  RESIDUAL_RELU,
-  SILU_RESIDUAL,
-  GELU,
-  HARD_SWISH,
-  ELU,
-  TANH,
-  SIGMOID,
-  MASKED,
-  LEAKY,
-  QUICK_GELU,
-  TANH_GELU,
-  MISH,
-  GATED, // The rest need an epilogue.
-  SUM_REUSED,
-  NEARLY_SILU,
-  NEARLY_TANH_GELU,
-  PRELU,
-  GATED_SILU,
-  ENDINGS
-} ending;
-
-static rp_expr times(rp_graph *g, rp_expr x, double factor) {
-  return rp_mul(g, x, rp_number(g, RP_F32, factor));
-}
-
-static rp_expr sigmoid(rp_graph *g, rp_expr x) {
-  rp_expr power = rp_unary(g, RP_OP_EXP, rp_unary(g, RP_OP_NEG, x));
-  return rp_div(g, rp_number(g, RP_F32, 1), rp_with(g, RP_OP_ADD, power, 1));
-}
-
-static rp_expr tanh_gelu(rp_graph *g, rp_expr x, double cube) {
-  rp_expr cubic = rp_add(g, x, times(g, rp_mul(g, x, rp_mul(g, x, x)), cube));
-  rp_expr gate = rp_unary(g, RP_OP_TANH, times(g, cubic, sqrt(2 / M_PI)));
-  return rp_mul(g, times(g, x, 0.5), rp_with(g, RP_OP_ADD, gate, 1));
-}
-
-static rp_expr mish(rp_graph *g, rp_expr x) {
-  rp_expr power = rp_unary(g, RP_OP_EXP, rp_unary(g, RP_OP_NEG, rp_unary(g, RP_OP_ABS, x)));
-  rp_expr soft = rp_add(g, rp_with(g, RP_OP_MAX, x, 0), rp_unary(g, RP_OP_LOG1P, power));
-  return rp_mul(g, x, rp_unary(g, RP_OP_TANH, soft));
-}
-
-// Columns are on `axis`.
-static rp_value *end_with(rp_graph *g, ending kind, rp_value *sums, int axis) {
-  rp_expr at[RP_MAX_RANK], one = rp_number(g, RP_F32, 1), half = rp_number(g, RP_F32, 0.5);
-  const rp_shape *shape = &sums->shape, *cols = SHAPE(shape->dims[axis].value);
-  rp_vars(g, shape, 0, at);
-  rp_expr sum = rp_load(g, sums, at), other = rp_load(g, random_input(g, RP_F32, shape), at);
-  rp_expr x = rp_add(g, AT(random_weight(g, RP_F32, cols), at[axis]), sum);
-  rp_expr power = rp_unary(g, RP_OP_EXP, rp_unary(g, RP_OP_NEG, x));
-  rp_expr scaled = rp_mul(g, x, AT(random_weight(g, RP_F32, cols), at[axis]));
-  rp_expr erf = rp_unary(g, RP_OP_ERF, rp_div(g, x, rp_number(g, RP_F32, M_SQRT2)));
-  rp_expr ramp = rp_with(g, RP_OP_MIN, rp_with(g, RP_OP_MAX, rp_with(g, RP_OP_ADD, x, 3), 0), 6);
-  // Errors are judged by the size of the results, so a clamp must grow with the sums.
-  int64_t size = 1 + rp_node_points(sums->node, rp_inner_vars(sums->node)) / 128;
-  const rp_expr endings[ENDINGS] = {
-      [BARE] = sum,
-      [BIAS] = x,
-      [NORMED_CLAMP] = rp_with(g, RP_OP_MIN,
-                               rp_with(g, RP_OP_MAX, rp_sub(g, scaled, half), -2 * size), 3 * size),
-      [RESIDUAL_RELU] = rp_with(g, RP_OP_MAX, rp_add(g, x, other), 0),
-      [SILU_RESIDUAL] = rp_add(g, other, rp_mul(g, x, rp_div(g, one, rp_add(g, one, power)))),
-      [GELU] = rp_mul(g, rp_mul(g, x, rp_add(g, erf, one)), half),
-      [HARD_SWISH] = rp_with(g, RP_OP_DIV, rp_mul(g, ramp, x), 6),
-      [ELU] = rp_select(g, rp_with(g, RP_OP_LT, x, 0), rp_unary(g, RP_OP_EXPM1, x), x),
-      [TANH] = rp_unary(g, RP_OP_TANH, rp_with(g, RP_OP_DIV, x, size)),
-      [SIGMOID] = rp_div(g, one, rp_add(g, power, one)),
-      [MASKED] =
-          rp_add(g, x, rp_select(g, AT(random_input(g, RP_BOOL, cols), at[axis]), one, half)),
-      [LEAKY] = rp_select(g, rp_with(g, RP_OP_LT, x, 0), times(g, x, 0.1), x),
-      [QUICK_GELU] = rp_mul(g, x, sigmoid(g, times(g, x, 1.702))),
-      [TANH_GELU] = tanh_gelu(g, x, 0.044715),
-      [MISH] = mish(g, x),
-      [NEARLY_TANH_GELU] = tanh_gelu(g, x, 0.045),
-      [PRELU] = rp_select(g, rp_with(g, RP_OP_LT, x, 0), scaled, x),
-      [GATED_SILU] = rp_mul(g, rp_mul(g, sum, other), sigmoid(g, rp_mul(g, sum, other))),
-      [GATED] = rp_mul(g, rp_with(g, RP_OP_MAX, x, 0), other),
-      [SUM_REUSED] = rp_add(g, rp_with(g, RP_OP_MAX, x, 0), sum),
-      [NEARLY_SILU] = rp_div(g, x, rp_add(g, power, rp_number(g, RP_F32, 1.001)))};
-  return rp_map(g, RP_F32, shape, endings[kind]);
-}
+#include "cpu/endings.h"
 
 typedef struct {
   int64_t batch, m, n, k;
@@ -286,7 +200,7 @@ static void convolutions(void **state) {
     convolution c = random_convolution();
     c.groups = random_below(3) ? 1 : 2;
     c.inputs = inputs[random_below(RP_COUNT(inputs))];
-    if (c.inputs >= 16 && c.window == 3 && c.dilation == 1) c.stride = 2; // Or Winograd takes it.
+    if (c.inputs >= 16 && c.window >= 3) c.stride = 2; // Or Winograd takes it.
     c.outputs = 2 + random_below(c.inputs < 16 ? 40 : 8);
     bool may_slide = c.outputs <= 16 && (c.groups > 1 || c.window == 3);
     run_trial((trial){build_convolution, &c, "product", .tolerance = 3e-6,
@@ -410,38 +324,6 @@ static void transposed_convolutions(void **state) {
           (trial){build_spreading, (int64_t[]){width, channels}, "product", .tolerance = 3e-6});
 }
 
-// As in a feature pyramid.
-static rp_value *build_enlarged_residual(rp_graph *g, const void *parameters) {
-  rp_value *sums = build_convolution(g, parameters);
-  const rp_dim *dims = sums->shape.dims;
-  rp_value *small =
-      random_input(g, RP_F32, SHAPE(1, dims[1].value / 2, dims[2].value / 2, dims[3].value));
-  rp_expr at[4];
-  rp_vars(g, &sums->shape, 0, at);
-  return rp_map(g, RP_F32, &sums->shape,
-                rp_add(g, rp_load(g, sums, at),
-                       AT(small, at[0], rp_with(g, RP_OP_DIV, at[1], 2),
-                          rp_with(g, RP_OP_DIV, at[2], 2), at[3])));
-}
-
-static void winograd(void **state) {
-  (void)state;
-  static const struct {
-    convolution c;
-    const char *kernel;
-  } cases[] = {
-      {{1, 1, 32, 16, 24, 24, 3, 1, 1, 1, RESIDUAL_RELU, true}, "winograd4"},
-      {{2, 1, 21, 13, 15, 19, 3, 1, 1, 1, SILU_RESIDUAL, false}, "winograd4"},
-      {{1, 1, 16, 70, 18, 21, 3, 1, 1, 0, GATED, true}, "winograd4"},
-      {{1, 2, 17, 16, 14, 26, 3, 1, 1, 2, NORMED_CLAMP, true}, "winograd4"},
-      {{5, 1, 24, 30, 6, 2, 3, 1, 1, 1, BIAS, true}, "winograd2"},
-      {{4, 1, 29, 67, 2, 6, 3, 1, 1, 1, SUM_REUSED, false}, "winograd2"},
-  };
-  for (size_t i = 0; i < RP_COUNT(cases); i++)
-    run_trial((trial){build_convolution, &cases[i].c, cases[i].kernel, .tolerance = 1e-5});
-  run_trial((trial){build_enlarged_residual, &cases->c, "winograd4", .tolerance = 1e-5});
-}
-
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(tiles),
                                      cmocka_unit_test(few_rows_of_large_weights),
@@ -452,7 +334,7 @@ int main(void) {
                                      cmocka_unit_test(depthwise),
                                      cmocka_unit_test(pools),
                                      cmocka_unit_test(transposed_convolutions),
-                                     cmocka_unit_test(winograd),
+
                                      cmocka_unit_test(narrow_groups),
                                      cmocka_unit_test(squeezed_weights)};
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -7,6 +7,8 @@
 #include "compiler/targets/cpu/assemble.h"
 #include "compiler/targets/cpu/quantized.h"
 
+enum { RP_CPU_BLOCK_DEPTH = 512 }; // Steps of a sum that a product takes at a time.
+
 // Variables, outermost first, that count together as one.
 typedef struct rp_cpu_group {
   int count, vars[RP_MAX_VARS];
@@ -30,8 +32,8 @@ bool rp_cpu_emit_winograd(const rp_cpu_matrix *m, rp_expr a, rp_expr b);
 bool rp_cpu_takes_attention(rp_emitter *e, const rp_node *node);
 void rp_cpu_emit_attention(rp_emitter *e, const rp_node *node);
 bool rp_cpu_is_cell(rp_emitter *e, const rp_node *node);
-// The side of the tiles that Winograd's method would take, or 1 if it would not be used.
-int64_t rp_cpu_winograd_side(const rp_cpu_matrix *m, rp_expr a, rp_expr b);
+// The points of the tiles that Winograd's method would take, or 1 if it would not be used.
+int64_t rp_cpu_winograd_points(const rp_cpu_matrix *m, rp_expr a, rp_expr b);
 // The evaluator, for any node but attention.
 void rp_cpu_emit_plain(rp_emitter *e, const rp_node *node);
 void rp_cpu_emit_code(rp_emitter *e, const rp_cpu_code *code, const char *name);

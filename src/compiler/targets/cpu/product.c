@@ -2,7 +2,6 @@
 #include "compiler/targets/cpu/reading.h"
 
 enum {
-  BLOCK_DEPTH = 512,        // Steps of a sum that are taken at a time.
   CACHED_WEIGHTS = 1 << 16, // So many floats stay in the second cache from block to block.
   FEW_ROWS = 48,            // In a block, with such weights and with more.
   MANY_ROWS = 240,
@@ -41,10 +40,10 @@ static void choose_blocks(const rp_cpu_matrix *m, const rp_cpu_reading *w, rp_cp
   // One or two rows are so little work that the strips must share the cost of a block.
   bool wide = p->spread || p->result.rows <= 2;
   // Where a sum is in pieces, more strips than are read at once would break up their streams.
-  bool pieces = !p->spread && depth > BLOCK_DEPTH;
+  bool pieces = !p->spread && depth > RP_CPU_BLOCK_DEPTH;
   int64_t together = pieces ? RP_CPU_STREAMS : WIDEST_BLOCK / p->result.width;
   p->block_strips = wide && !p->bits ? rp_min(strips, together) : 1;
-  int64_t most = p->spread ? depth : wide && p->bits ? EXPANDED_DEPTH : BLOCK_DEPTH;
+  int64_t most = p->spread ? depth : wide && p->bits ? EXPANDED_DEPTH : RP_CPU_BLOCK_DEPTH;
   if (wide && !p->spread && !p->bits && ends_a_pair(m, w, p))
     p->block_run = rp_min(rp_cpu_strip_width(p->run), p->run);
   else
@@ -91,7 +90,7 @@ static void join_groups(rp_cpu_matrix *m, rp_expr a, rp_expr b) {
   joined.spread = rp_cpu_group_size(m, &m->cols);
   if (m->spread || m->a_zero || joined.spread > RP_CPU_CHUNK || b->traits & RP_HAS_VARIABLE ||
       !rp_cpu_windows_of(m, a, rows) || groups & (groups - 1) ||
-      rp_cpu_winograd_side(m, a, b) > 2 || !rp_cpu_matrix_group(&joined, a, rows, cols) ||
+      rp_cpu_winograd_points(m, a, b) > 16 || !rp_cpu_matrix_group(&joined, a, rows, cols) ||
       rp_cpu_group_vars(&joined.cols) != cols ||
       (groups && rp_cpu_bit(joined.cols.vars[0]) != groups))
     return;
@@ -101,7 +100,7 @@ static void join_groups(rp_cpu_matrix *m, rp_expr a, rp_expr b) {
   int64_t run = rp_cpu_group_size(m, &w.run), depth = run * rp_cpu_group_size(m, &w.taps);
   rp_cpu_product p = {0};
   bool shares = w.value && rp_cpu_find_window(&joined, a, &w.taps, &p) >= 0 && p.stride == 1;
-  if (w.value && depth <= BLOCK_DEPTH &&
+  if (w.value && depth <= RP_CPU_BLOCK_DEPTH &&
       ((groups && joined.spread < RP_CPU_CHUNK) || (shares && run >= 4)))
     *m = joined;
 }
@@ -203,7 +202,7 @@ static bool emit_pool(rp_cpu_matrix *m, rp_op op, rp_expr term) {
   if (!rp_cpu_matrix_group(m, a, outer & ~cols, cols)) return false;
   m->spread = 1;
   rp_cpu_reading w = rp_cpu_reading_of(m, a);
-  if (!w.value || rp_cpu_group_size(m, &w.taps) > BLOCK_DEPTH) return false;
+  if (!w.value || rp_cpu_group_size(m, &w.taps) > RP_CPU_BLOCK_DEPTH) return false;
   draft(m, &w, a, op == RP_OP_ADD ? rp_number(g, RP_F32, 1) : NULL);
   return true;
 }

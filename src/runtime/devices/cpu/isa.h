@@ -150,11 +150,13 @@ typedef struct rp_cpu_isa {
                   const int64_t *targets, int64_t count);
   // Some columns of one row of a cell, at which each view starts, or is NULL.
   void (*cell)(rp_cpu_cell_kind kind, float *const *views, int64_t first, int64_t end);
-  // Winograd's transforms of one tile: from its (side + 2)^2 pixels to as many points, `pitch`
-  // apart; and from dense points of `width` floats to lines of `side` pixels, `pitch` apart.
-  void (*to_points)(int side, float *to, int64_t pitch, const float *const *pixels,
-                    int64_t channels);
-  void (*from_points)(int side, float *to, int64_t pitch, const float *from, int64_t width);
+  // Winograd's transforms of one tile, which is a square or one line: from its pixels' channels,
+  // which start at `first`, to as many points, `pitch` apart; and from dense points of `width`
+  // floats to its results.
+  void (*to_points)(int side, bool square, float *to, int64_t pitch, const float *const *pixels,
+                    int64_t first, int64_t channels);
+  void (*from_points)(int side, bool square, float *to, rp_cpu_pitch pitch, const float *from,
+                      int64_t width);
 } rp_cpu_isa;
 
 extern const rp_cpu_isa rp_cpu_portable, rp_cpu_avx2, rp_cpu_avx512;

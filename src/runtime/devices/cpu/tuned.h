@@ -6,6 +6,7 @@
 #ifndef RP_CPU_TUNED_H
 #define RP_CPU_TUNED_H
 
+#include "base/dtype.h"
 #include "runtime/devices/cpu/bytecode.h"
 
 enum {
@@ -112,15 +113,41 @@ typedef struct rp_cpu_byte_product {
 #define RP_CPU_NEAR_POINT 0.625
 #define RP_CPU_FAR_POINT 1.5
 
-// A 3x3 convolution at stride 1, by Winograd's F(side x side, 3x3), which multiplies at each of
-// (side + 2)^2 points. A strip of `b` holds `channels` steps for each point.
+enum { RP_CPU_AXES = 4, RP_CPU_WINOGRAD_WINDOW = 3 };
+
+// An axis of a convolution. Result i takes the inputs i - padding + tap * dilation.
+//
+// A tile has `side` results, a dilation apart, so as many tiles as that interleave. Unless the side
+// is 1, it takes three taps at a time by Winograd's F(side, 3), and multiplies at side + 2 points.
+typedef struct rp_cpu_axis {
+  int64_t results, inputs, pitch, padding, taps, dilation, side;
+} rp_cpu_axis;
+
+static inline int64_t rp_cpu_axis_window(const rp_cpu_axis *a) {
+  return a->side > 1 ? RP_CPU_WINOGRAD_WINDOW : 1;
+}
+static inline int64_t rp_cpu_axis_points(const rp_cpu_axis *a) {
+  return a->side + rp_cpu_axis_window(a) - 1;
+}
+static inline int64_t rp_cpu_axis_pieces(const rp_cpu_axis *a) {
+  return rp_ceil_div(a->taps, rp_cpu_axis_window(a));
+}
+// A last piece that is short starts early, with weights of 0, and so stays within the window.
+static inline int64_t rp_cpu_axis_start(const rp_cpu_axis *a, int64_t tap) {
+  return rp_min(tap, a->taps - rp_cpu_axis_window(a));
+}
+static inline int64_t rp_cpu_axis_tiles(const rp_cpu_axis *a) {
+  int64_t span = a->side * a->dilation;
+  return a->results / span * a->dilation + rp_min(a->results % span, a->dilation);
+}
+
+// A convolution at stride 1. Its tiles extend along the last axis, or one other, or equally along
+// both. For each point, a strip of `b` holds `channels` steps for each piece of the window.
 typedef struct rp_cpu_winograd {
-  rp_cpu_result result; // Its rows are images of `height` by `breadth` pixels.
-  rp_cpu_view a, b;     // a.first is the first real pixel, and a.pitch leads to its neighbour.
-  int64_t side, channels, height, breadth;
-  int64_t image_pitch, line_pitch, lines, pixels; // The input's images.
-  int64_t top, left;                              // The zeros before their lines and pixels.
-  int64_t block_tiles;
+  rp_cpu_result result; // Its rows are the axes' results, in row-major order.
+  rp_cpu_view a, b;     // a.first is the first real pixel.
+  rp_cpu_axis axes[RP_CPU_AXES];
+  int64_t channels, block_tiles;
 } rp_cpu_winograd;
 
 // softmax(scores) . v, where the scores are q . k. Their epilogue, which comes first, gives them

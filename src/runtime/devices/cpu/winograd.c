@@ -1,177 +1,306 @@
-// 3x3 convolutions by Winograd's method. A unit is a block of tiles by a strip: it transforms the
+// Convolutions by Winograd's method. A unit is a block of tiles by a strip: it transforms the
 // block's input, unless the last unit did, multiplies at each point, and transforms back, all in
 // one thread's cache.
 #include <string.h>
 
 #include "runtime/devices/cpu/result.h"
 
-enum { MOST_POINTS = 36, GROUP = 4 }; // That many tiles side by side are finished together.
+enum {
+  LAST = RP_CPU_AXES - 1,
+  FINISHED = 64,           // So many results are finished together.
+  CACHED_FLOATS = 1 << 17, // So many inputs and results are in the second cache already.
+};
+
+// A tile is some lines of pixels. Its pixels lie along the last axis, and its lines along `down`.
+typedef struct {
+  const rp_cpu_axis *down, *across;
+  int64_t side, points, pieces, tiles;
+  int64_t line_rows; // From one of a tile's lines to the next.
+  uint64_t lead;     // From the first pixel that a tile reads to the first that is new to it.
+  bool square;
+} tiling;
+
+static tiling tiling_of(const rp_cpu_winograd *w) {
+  tiling t = {&w->axes[LAST - 1], &w->axes[LAST], .pieces = 1, .tiles = 1};
+  for (int64_t i = RP_CPU_AXES, rows = 1; i--; rows *= w->axes[i].results) {
+    const rp_cpu_axis *axis = &w->axes[i];
+    if (i < LAST && axis->side > 1) t.down = axis, t.line_rows = rows * axis->dilation;
+    int64_t tap = i < LAST ? rp_cpu_axis_start(axis, axis->taps) : axis->taps - 1;
+    t.lead += (uint64_t)(tap * axis->dilation) * (uint64_t)axis->pitch;
+    t.pieces *= rp_cpu_axis_pieces(axis), t.tiles *= rp_cpu_axis_tiles(axis);
+  }
+  t.side = rp_max(t.down->side, t.across->side), t.square = t.down->side == t.across->side;
+  t.points = rp_cpu_axis_points(t.down) * rp_cpu_axis_points(t.across);
+  return t;
+}
+
+// A tile's first result along each axis, and its place among the tiles that it interleaves with.
+typedef struct {
+  int64_t at[RP_CPU_AXES], phase[RP_CPU_AXES];
+} corner;
+
+static int64_t phases_of(const rp_cpu_axis *axis) { return axis->side > 1 ? axis->dilation : 1; }
+
+static corner corner_of(const rp_cpu_winograd *w, int64_t tile) {
+  corner c;
+  for (int i = RP_CPU_AXES; i--;) {
+    const rp_cpu_axis *axis = &w->axes[i];
+    int64_t tiles = rp_cpu_axis_tiles(axis), own = tile % tiles;
+    c.phase[i] = own % phases_of(axis);
+    c.at[i] = (own - c.phase[i]) * axis->side + c.phase[i];
+    tile /= tiles;
+  }
+  return c;
+}
+
+static void advance(const rp_cpu_winograd *w, corner *c) {
+  for (int i = RP_CPU_AXES; i--; c->at[i] = c->phase[i] = 0) {
+    const rp_cpu_axis *axis = &w->axes[i];
+    if (++c->phase[i] == phases_of(axis))
+      c->at[i] += (axis->side - 1) * c->phase[i], c->phase[i] = 0;
+    if (++c->at[i] < axis->results) return;
+  }
+}
+
+static int64_t row_of(const rp_cpu_winograd *w, const corner *c) {
+  int64_t row = 0;
+  for (int i = 0; i < RP_CPU_AXES; i++) row = row * w->axes[i].results + c->at[i];
+  return row;
+}
+
+// How many of a tile's results along the axis exist.
+static int64_t results_from(const rp_cpu_winograd *w, const rp_cpu_axis *axis, const corner *c) {
+  int64_t count = axis->side;
+  while (c->at[axis - w->axes] + (count - 1) * axis->dilation >= axis->results) count--;
+  return count;
+}
 
 typedef struct {
-  float *inputs, *products; // [tile][point][channel or column]
-  const float **rows;
+  tiling tiling;
+  float *inputs, *products;        // [tile][point][step or column]
+  int64_t point_pitch, tile_pitch; // In the former.
+  int64_t product_pitch;           // Of a tile in the latter.
+  const float **rows, **pixels;    // [tile], and [piece][point]
   float *zeros, *sums;
   char *frame;
 } scratch;
 
-static int64_t points_of(const rp_cpu_winograd *w) { return (w->side + 2) * (w->side + 2); }
-static int64_t tiles_across(const rp_cpu_winograd *w) { return rp_ceil_div(w->breadth, w->side); }
-static int64_t tiles_down(const rp_cpu_winograd *w) { return rp_ceil_div(w->height, w->side); }
-static int64_t images_of(const rp_cpu_winograd *w) {
-  return w->result.rows / (w->height * w->breadth);
-}
-static int64_t tiles_of(const rp_cpu_winograd *w) {
-  return images_of(w) * tiles_down(w) * tiles_across(w);
-}
-
-// Floats from one point or tile to the next. The odd cache lines keep them in different sets.
-static int64_t point_pitch(int64_t floats) { return rp_round_up(floats, RP_CPU_CHUNK); }
-static int64_t tile_pitch(const rp_cpu_winograd *w, int64_t floats) {
-  return points_of(w) * point_pitch(floats) + RP_CPU_CHUNK;
-}
-
 static scratch carve(const rp_cpu_kernel *kernel, rp_cpu_carver *carver) {
   const rp_cpu_winograd *w = kernel->parameters;
-  scratch s;
-  s.inputs = rp_cpu_carve(carver, w->block_tiles * tile_pitch(w, w->channels), sizeof(float));
-  s.products = rp_cpu_carve(carver, w->block_tiles * tile_pitch(w, w->result.width), sizeof(float));
+  scratch s = {.tiling = tiling_of(w)};
+  // A transform writes whole chunks. The odd cache lines keep the tiles in different sets.
+  int64_t written = (s.tiling.pieces - 1) * w->channels + rp_round_up(w->channels, RP_CPU_CHUNK);
+  s.point_pitch = rp_round_up(written, RP_CPU_CHUNK);
+  s.tile_pitch = s.tiling.points * s.point_pitch + RP_CPU_CHUNK;
+  s.product_pitch = s.tiling.points * w->result.width + RP_CPU_CHUNK;
+  s.inputs = rp_cpu_carve(carver, w->block_tiles * s.tile_pitch, sizeof(float));
+  s.products = rp_cpu_carve(carver, w->block_tiles * s.product_pitch, sizeof(float));
   s.rows = rp_cpu_carve(carver, w->block_tiles, sizeof *s.rows);
+  s.pixels = rp_cpu_carve(carver, s.tiling.pieces * s.tiling.points, sizeof *s.pixels);
   s.zeros = rp_cpu_carve(carver, w->channels, sizeof(float));
-  s.sums = rp_cpu_carve(carver, w->side * GROUP * w->side * w->result.width, sizeof(float));
+  s.sums = rp_cpu_carve(carver, FINISHED * w->result.width, sizeof(float));
   s.frame = rp_cpu_carve(carver, 1, rp_cpu_frame_bytes(&kernel->nests[0]));
   return s;
 }
 
-// A tile's first pixel.
-typedef struct {
-  int64_t image, y, x;
-} corner;
-
-static corner corner_of(const rp_cpu_winograd *w, int64_t tile) {
-  int64_t band = tile / tiles_across(w);
-  return (corner){band / tiles_down(w), band % tiles_down(w) * w->side,
-                  tile % tiles_across(w) * w->side};
+// The offset of the first pixel that a tile reads, which may be padding. False if any of them is.
+static bool find_start(const rp_cpu_winograd *w, const corner *c, uint64_t *offset) {
+  bool inside = true;
+  *offset = 0;
+  for (int i = 0; i < RP_CPU_AXES; i++) {
+    const rp_cpu_axis *axis = &w->axes[i];
+    int64_t first = c->at[i] - axis->padding;
+    inside &= first >= 0 && first + (axis->side + axis->taps - 2) * axis->dilation < axis->inputs;
+    *offset += (uint64_t)first * (uint64_t)axis->pitch;
+  }
+  return inside;
 }
 
+// Lists the pixels that a tile reads for the piece of its window that starts at these taps.
+static void find_pixels(const rp_cpu_winograd *w, const scratch *s, const float *a, const corner *c,
+                        const int64_t *taps, const float **pixels) {
+  const rp_cpu_axis *down = s->tiling.down, *across = s->tiling.across;
+  int64_t first[RP_CPU_AXES], offset = 0;
+  bool inside = true;
+  for (int i = 0; i < RP_CPU_AXES; i++) {
+    const rp_cpu_axis *axis = &w->axes[i];
+    first[i] = c->at[i] - axis->padding + rp_cpu_axis_start(axis, taps[i]) * axis->dilation;
+    if (axis == down || axis == across) continue;
+    if ((inside &= (uint64_t)first[i] < (uint64_t)axis->inputs)) offset += first[i] * axis->pitch;
+  }
+  int64_t lines = rp_cpu_axis_points(down), count = rp_cpu_axis_points(across);
+  for (int64_t y = first[down - w->axes]; lines--; y += down->dilation) {
+    uint64_t length = inside && (uint64_t)y < (uint64_t)down->inputs ? (uint64_t)across->inputs : 0;
+    const float *line = length ? a + offset + y * down->pitch : NULL;
+    for (int64_t i = 0, x = first[LAST]; i < count; i++, x += across->dilation)
+      *pixels++ = (uint64_t)x < length ? line + x * across->pitch : s->zeros;
+  }
+}
+
+// Tiles without padding share one list of pixels, and read at a distance from those.
 static void transform_inputs(const rp_cpu_winograd *w, const rp_cpu_cursor *cursor,
-                             const scratch *s, int64_t first, int64_t tiles) {
-  const float *a = rp_cpu_cursor_rows(cursor, &w->a, 0, 0).data, *pixels[MOST_POINTS];
+                             const scratch *s, corner c, int64_t tiles) {
+  const tiling *t = &s->tiling;
+  const float *a = rp_cpu_cursor_rows(cursor, &w->a, 0, 0).data;
   memset(s->zeros, 0, (size_t)w->channels * sizeof(float));
-  for (int64_t t = 0; t < tiles; t++) {
-    corner c = corner_of(w, first + t);
-    const float **pixel = pixels, *image = a + c.image * w->image_pitch;
-    for (int64_t y = c.y - w->top; y < c.y - w->top + w->side + 2; y++)
-      for (int64_t x = c.x - w->left; x < c.x - w->left + w->side + 2; x++)
-        *pixel++ = y >= 0 && y < w->lines && x >= 0 && x < w->pixels
-                       ? image + y * w->line_pitch + x * w->a.pitch
-                       : s->zeros;
-    float *to = s->inputs + t * tile_pitch(w, w->channels);
-    cursor->call->isa->to_points((int)w->side, to, point_pitch(w->channels), pixels, w->channels);
-    s->rows[t] = to;
-  }
-}
-
-// Asks for the pixels that a tile does not share with the one before it.
-static void fetch_inputs(const rp_cpu_winograd *w, const rp_cpu_cursor *cursor, int64_t tile) {
-  corner c = corner_of(w, tile);
-  const float *image = rp_cpu_cursor_rows(cursor, &w->a, 0, 0).data + c.image * w->image_pitch;
-  int64_t x = rp_max(c.x - w->left + 2, 0), end = rp_min(c.y - w->top + w->side + 2, w->lines);
-  for (int64_t y = rp_max(c.y - w->top, 0); y < end; y++)
-    rp_cpu_fetch((rp_cpu_rows){(float *)image + y * w->line_pitch + x * w->a.pitch, w->a.pitch},
-                 rp_min(w->side, w->pixels - x), w->channels);
-}
-
-static void fetch_results(const rp_cpu_winograd *w, const rp_cpu_cursor *cursor, int64_t tile,
-                          int64_t col, int64_t cols) {
-  corner c = corner_of(w, tile);
-  int64_t row = (c.image * w->height + c.y) * w->breadth + c.x;
-  rp_cpu_ending e = rp_cpu_cursor_ending(cursor, row, col, (rp_cpu_rows){0});
-  for (int64_t y = 0; y < rp_min(w->side, w->height - c.y); y++) {
-    rp_cpu_fetch(rp_cpu_rows_at(e.to, y * w->breadth, 0), w->side, cols);
-    rp_cpu_fetch(rp_cpu_rows_at(e.residual, y * w->breadth, 0), w->side, cols);
-  }
-}
-
-static void transform_products(const rp_cpu_winograd *w, rp_cpu_cursor *cursor, const scratch *s,
-                               int64_t first, int64_t tiles, int64_t col, int64_t cols) {
-  const rp_cpu_isa *isa = cursor->call->isa;
-  int64_t width = w->result.width, line = GROUP * w->side * width;
-  for (int64_t t = 0, count; t < tiles; t += count) {
-    corner c = corner_of(w, first + t);
-    count = rp_min(rp_min(GROUP, tiles - t), rp_ceil_div(w->breadth - c.x, w->side));
-    for (int64_t i = 0; i < count; i++)
-      isa->from_points((int)w->side, s->sums + i * w->side * width, line,
-                       s->products + (t + i) * tile_pitch(w, width), width);
-    int64_t pixels = rp_min(count * w->side, w->breadth - c.x);
-    for (int64_t y = 0; y < rp_min(w->side, w->height - c.y); y++) {
-      int64_t row = (c.image * w->height + c.y + y) * w->breadth + c.x;
-      rp_cpu_rows sums = {s->sums + y * line, width};
-      rp_cpu_ending ending = rp_cpu_cursor_ending(cursor, row, col, sums);
-      isa->finish(&ending, sums, pixels, cols);
-      rp_cpu_cursor_close(cursor, row, col, pixels, cols, sums);
+  int64_t taps[RP_CPU_AXES] = {0};
+  uint64_t start, listed = 0;
+  bool was_inside = false;
+  for (int64_t tile = 0; tile < tiles; tile++, advance(w, &c)) {
+    bool inside = find_start(w, &c, &start), lists = !inside || !was_inside;
+    if (lists) listed = start, was_inside = inside;
+    float *to = s->inputs + tile * s->tile_pitch;
+    s->rows[tile] = to;
+    for (int64_t piece = 0; piece < t->pieces; piece++, to += w->channels) {
+      const float **pixels = s->pixels + piece * t->points;
+      if (lists) find_pixels(w, s, a, &c, taps, pixels);
+      for (int i = RP_CPU_AXES; lists && i--; taps[i] = 0)
+        if ((taps[i] += rp_cpu_axis_window(&w->axes[i])) < w->axes[i].taps) break;
+      cursor->call->isa->to_points((int)t->side, t->square, to, s->point_pitch, pixels,
+                                   (int64_t)(start - listed), w->channels);
     }
   }
+}
+
+// Asks for the last pixels that a tile reads, which it does not share with the tile before it.
+static void fetch_inputs(const rp_cpu_winograd *w, const rp_cpu_cursor *cursor, const tiling *t,
+                         const corner *c) {
+  uint64_t offset;
+  find_start(w, c, &offset);
+  uintptr_t a = (uintptr_t)rp_cpu_cursor_rows(cursor, &w->a, 0, 0).data;
+  uint64_t down = (uint64_t)t->down->dilation * (uint64_t)t->down->pitch,
+           across = (uint64_t)t->across->dilation * (uint64_t)t->across->pitch;
+  offset += t->lead;
+  for (int64_t y = rp_cpu_axis_points(t->down); y--; offset += down)
+    for (uint64_t x = 0; x < (uint64_t)t->across->side; x++)
+      rp_cpu_fetch_bytes((const void *)(a + (offset + x * across) * sizeof(float)),
+                         w->channels * (int64_t)sizeof(float));
+}
+
+static void fetch_results(const rp_cpu_winograd *w, const rp_cpu_cursor *cursor, const tiling *t,
+                          const corner *c, int64_t col, int64_t cols) {
+  rp_cpu_ending e = rp_cpu_cursor_ending(cursor, row_of(w, c), col, (rp_cpu_rows){0});
+  int64_t pixels = results_from(w, t->across, c), apart = phases_of(t->across);
+  for (int64_t y = 0, lines = results_from(w, t->down, c); y < lines; y++) {
+    rp_cpu_rows both[] = {e.to, e.residual};
+    for (size_t i = 0; i < RP_COUNT(both); i++) {
+      float *first = rp_cpu_rows_at(both[i], y * t->line_rows, 0).data;
+      rp_cpu_fetch((rp_cpu_rows){first, both[i].pitch * apart}, pixels, cols);
+    }
+  }
+}
+
+// Finishes some tiles of one line, and gives their number. Those that interleave in full make one
+// run of results. Fewer make a run for each of a tile's pixels.
+static int64_t finish_tiles(const rp_cpu_winograd *w, rp_cpu_cursor *cursor, const scratch *s,
+                            corner *c, const float *products, int64_t most, int64_t col,
+                            int64_t cols) {
+  const tiling *t = &s->tiling;
+  const rp_cpu_isa *isa = cursor->call->isa;
+  int64_t width = w->result.width, side = t->across->side, phases = phases_of(t->across);
+  int64_t line = FINISHED / t->down->side * width, first = c->at[LAST];
+  int64_t left = t->across->results - first, row = row_of(w, c);
+  int64_t lines = results_from(w, t->down, c);
+  most = rp_min(most, FINISHED / (t->down->side * side));
+  int64_t spans =
+      c->phase[LAST] ? 0 : rp_min(most / phases, (left - phases + side * phases) / (side * phases));
+  int64_t count = spans ? spans * phases : rp_min(rp_min(most, phases - c->phase[LAST]), left);
+  int64_t step = (spans ? phases : count) * width;
+  for (int64_t i = 0; i < count; i++, advance(w, c))
+    isa->from_points((int)t->side, t->square, s->sums + (c->at[LAST] - first) * width,
+                     (rp_cpu_pitch){line, side > 1 ? step : line}, products + i * s->product_pitch,
+                     width);
+  for (int64_t y = 0; y < lines; y++, row += t->line_rows)
+    for (int64_t run = 0; run < (spans ? 1 : side) && run * phases < left; run++) {
+      int64_t pixels = rp_min(spans ? count * side : count, left - run * phases);
+      rp_cpu_rows sums = {s->sums + y * line + run * step, width};
+      rp_cpu_ending ending = rp_cpu_cursor_ending(cursor, row + run * phases, col, sums);
+      isa->finish(&ending, sums, pixels, cols);
+      rp_cpu_cursor_close(cursor, row + run * phases, col, pixels, cols, sums);
+    }
+  return count;
 }
 
 static void run(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_t first, int64_t end) {
   const rp_cpu_winograd *w = kernel->parameters;
   const rp_cpu_result *r = &w->result;
   scratch s = carve(kernel, &(rp_cpu_carver){call->scratch, 0});
+  const tiling *t = &s.tiling;
   rp_cpu_cursor cursor;
   rp_cpu_cursor_start(&cursor, r, &kernel->nests[0], call, s.frame);
-  int64_t strips = rp_cpu_strips(r), blocks = rp_ceil_div(tiles_of(w), w->block_tiles);
+  int64_t strips = rp_cpu_strips(r), blocks = rp_ceil_div(t->tiles, w->block_tiles);
+  bool distant = r->rows > CACHED_FLOATS / (w->channels + r->cols);
   for (int64_t unit = first; unit < end; unit++) {
     int64_t block = unit / strips, strip = unit % strips, tile = block % blocks * w->block_tiles;
-    int64_t tiles = rp_min(w->block_tiles, tiles_of(w) - tile);
+    int64_t tiles = rp_min(w->block_tiles, t->tiles - tile);
     int64_t col = strip * r->width, cols = rp_min(r->width, r->cols - col);
+    corner start = corner_of(w, tile), own = start, next = corner_of(w, tile + tiles);
     rp_cpu_cursor_seek(&cursor, block / blocks);
-    if (!rp_cpu_scratch_holds(call, block)) transform_inputs(w, &cursor, &s, tile, tiles);
+    if (!rp_cpu_scratch_holds(call, block)) transform_inputs(w, &cursor, &s, start, tiles);
     rp_cpu_block product = {.a = s.rows,
                             .b = rp_cpu_cursor_rows(&cursor, &w->b, strip, 0).data,
                             .width = r->width,
                             .rows = tiles,
                             .cols = rp_round_up(cols, RP_CPU_CHUNK),
                             .taps = 1,
-                            .run = w->channels};
-    for (int64_t point = 0; point < points_of(w); point++) {
+                            .run = t->pieces * w->channels};
+    for (int64_t point = 0, fetched = 0; point < t->points; point++) {
       // The products leave the memory idle, so each fetches some of what the transforms will need.
-      for (int64_t t = point * tiles / points_of(w); t < (point + 1) * tiles / points_of(w); t++) {
-        fetch_results(w, &cursor, tile + t, col, cols);
-        if (strip == strips - 1 && tile + tiles + t < tiles_of(w))
-          fetch_inputs(w, &cursor, tile + tiles + t);
+      for (; distant && fetched * t->points < (point + 1) * tiles; fetched++) {
+        fetch_results(w, &cursor, t, &own, col, cols);
+        if (strip == strips - 1) fetch_inputs(w, &cursor, t, &next);
+        advance(w, &own), advance(w, &next);
       }
-      product.ending = rp_cpu_plain_ending(
-          (rp_cpu_rows){s.products + point * r->width, tile_pitch(w, r->width)});
+      product.ending =
+          rp_cpu_plain_ending((rp_cpu_rows){s.products + point * r->width, s.product_pitch});
       rp_cpu_look_ahead(&product);
       call->isa->multiply(&product);
-      product.a_first += point_pitch(w->channels);
-      product.b += w->channels * r->width;
+      product.a_first += s.point_pitch;
+      product.b += product.run * r->width;
     }
-    transform_products(w, &cursor, &s, tile, tiles, col, cols);
+    for (int64_t done = 0; done < tiles;)
+      done += finish_tiles(w, &cursor, &s, &start, s.products + done * s.product_pitch,
+                           tiles - done, col, cols);
   }
+}
+
+static rp_status verify_axes(const rp_cpu_decoder *decoder, const rp_cpu_winograd *w) {
+  int64_t rows = 1, taps = 1, reach = 0, side = w->axes[LAST].side, outer = 0;
+  for (int i = 0; i < RP_CPU_AXES; i++) {
+    const rp_cpu_axis *axis = &w->axes[i];
+    RP_CPU_REQUIRE((rows = RP_CPU_VOLUME(rows, axis->results)) > 0);
+    RP_CPU_REQUIRE((taps = RP_CPU_VOLUME(taps, axis->taps)) > 0);
+    RP_CPU_REQUIRE(RP_CPU_VOLUME(axis->inputs, axis->pitch) > 0);
+    RP_CPU_REQUIRE(RP_CPU_VOLUME(axis->taps, axis->dilation) > 0);
+    RP_CPU_REQUIRE(axis->padding == (int32_t)axis->padding);
+    reach += (axis->inputs - 1) * axis->pitch;
+    if (axis->side == 1) continue;
+    RP_CPU_REQUIRE((axis->side == 2 || axis->side == 4) && (side == 1 || side == axis->side));
+    RP_CPU_REQUIRE(axis->taps >= RP_CPU_WINOGRAD_WINDOW && axis->dilation < axis->results);
+    side = axis->side, outer += i < LAST;
+  }
+  RP_CPU_REQUIRE(rows == w->result.rows && side > 1 && outer <= 1);
+  RP_CPU_REQUIRE(RP_CPU_VOLUME(w->channels) > 0 &&
+                 rp_cpu_view_holds(decoder, &w->result, &w->a, 1, reach + w->channels));
+  return RP_OK;
 }
 
 rp_status rp_cpu_decode_winograd(rp_cpu_decoder *decoder, rp_cpu_kernel *kernel) {
   const rp_cpu_winograd *w = kernel->parameters = rp_cpu_decoder_take(decoder, 1, sizeof *w);
-  RP_CPU_REQUIRE(w && (w->side == 2 || w->side == 4));
+  RP_CPU_REQUIRE(w);
   const rp_cpu_result *r = &w->result;
   RP_TRY(rp_cpu_result_decode(decoder, r, 1, rp_cpu_is_direct(r) ? NULL : &kernel->nests[0]));
-  RP_CPU_REQUIRE(RP_CPU_VOLUME(w->height, w->breadth) > 0);
-  RP_CPU_REQUIRE(r->rows % (w->height * w->breadth) == 0);
+  RP_TRY(verify_axes(decoder, w));
+  tiling t = tiling_of(w);
   RP_CPU_REQUIRE(rp_cpu_view_holds(decoder, r, &w->b, rp_cpu_strips(r),
-                                   RP_CPU_VOLUME(points_of(w), w->channels, r->width)));
-  RP_CPU_REQUIRE(RP_CPU_VOLUME(w->lines, w->line_pitch) > 0 && RP_CPU_VOLUME(w->pixels) > 0);
-  RP_CPU_REQUIRE(RP_CPU_VOLUME(images_of(w), w->image_pitch) > 0);
-  int64_t reach = (images_of(w) - 1) * w->image_pitch + (w->lines - 1) * w->line_pitch;
-  RP_CPU_REQUIRE(rp_cpu_view_holds(decoder, r, &w->a, w->pixels, reach + w->channels));
-  RP_CPU_REQUIRE((uint64_t)w->top <= INT32_MAX && (uint64_t)w->left <= INT32_MAX);
+                                   RP_CPU_VOLUME(t.points, t.pieces, w->channels, r->width)));
   RP_CPU_REQUIRE(w->block_tiles > 0 && w->block_tiles <= RP_CPU_MAX_LANES);
   rp_cpu_carver carver = {0};
   carve(kernel, &carver);
   kernel->run = run;
   kernel->scratch_bytes = carver.bytes;
-  kernel->units = rp_cpu_matrices(r) * rp_ceil_div(tiles_of(w), w->block_tiles) * rp_cpu_strips(r);
-  kernel->cycles = (double)(rp_cpu_matrices(r) * r->cols) * (double)(tiles_of(w) + 4) *
-                   (double)(points_of(w) * (w->channels + 16)) / 24;
+  kernel->units = rp_cpu_matrices(r) * rp_ceil_div(t.tiles, w->block_tiles) * rp_cpu_strips(r);
+  kernel->cycles = (double)(rp_cpu_matrices(r) * r->cols) * (double)(t.tiles + 4) *
+                   (double)(t.points * (t.pieces * w->channels + 16)) / 24;
   return RP_OK;
 }

@@ -39,53 +39,56 @@ INLINE void line_from_points(int side, floats *to, const floats *m) {
 #undef P
 #undef Q
 
-INLINE void tile_to_points(int side, float *to, int64_t pitch, const float *const *pixels,
-                           int64_t channels) {
-  int n = side + 2;
+INLINE void tile_to_points(int side, bool square, float *to, int64_t pitch,
+                           const float *const *pixels, int64_t first, int64_t channels) {
+  int n = side + 2, lines = square ? n : 1;
   for (int64_t c = 0; c < channels; c += WIDTH) {
     floats half[6][6], line[6], points[6];
     lane_mask mask = first_lanes(channels - c);
-    UNROLLED(y, n) {
-      UNROLLED(x, n) line[x] = load_masked(pixels[y * n + x] + c, mask);
+    UNROLLED(y, lines) {
+      UNROLLED(x, n) line[x] = load_masked(pixels[y * n + x] + first + c, mask);
       line_to_points(side, half[y], line);
     }
     UNROLLED(x, n) {
-      UNROLLED(y, n) line[y] = half[y][x];
-      line_to_points(side, points, line);
-      UNROLLED(y, n) store(to + (y * n + x) * pitch + c, points[y]);
+      UNROLLED(y, lines) points[y] = line[y] = half[y][x];
+      if (square) line_to_points(side, points, line);
+      UNROLLED(y, lines) store(to + (y * n + x) * pitch + c, points[y]);
     }
   }
 }
 
-INLINE void tile_from_points(int side, float *to, int64_t pitch, const float *from, int64_t width) {
-  int n = side + 2;
+INLINE void tile_from_points(int side, bool square, float *to, rp_cpu_pitch pitch,
+                             const float *from, int64_t width) {
+  int n = side + 2, lines = square ? n : 1, results = square ? side : 1;
   for (int64_t c = 0; c < width; c += WIDTH) {
-    floats half[6][4], line[6], pixels[4];
-    UNROLLED(y, n) {
+    floats half[6][4], line[6], pixels[6];
+    UNROLLED(y, lines) {
       UNROLLED(x, n) line[x] = load(from + (y * n + x) * width + c);
       line_from_points(side, half[y], line);
     }
     UNROLLED(x, side) {
-      UNROLLED(y, n) line[y] = half[y][x];
-      line_from_points(side, pixels, line);
-      UNROLLED(y, side) store(to + y * pitch + x * width + c, pixels[y]);
+      UNROLLED(y, lines) pixels[y] = line[y] = half[y][x];
+      if (square) line_from_points(side, pixels, line);
+      UNROLLED(y, results) store(to + y * pitch.row + x * pitch.col + c, pixels[y]);
     }
   }
 }
 
-static void to_points(int side, float *to, int64_t pitch, const float *const *pixels,
-                      int64_t channels) {
-  if (side == 2)
-    tile_to_points(2, to, pitch, pixels, channels);
-  else
-    tile_to_points(4, to, pitch, pixels, channels);
+// Calls `f` with the tile's shape as constants.
+#define FOR_SHAPE(f, ...)                                                                          \
+  (side == 2 ? (square ? f(2, true, __VA_ARGS__) : f(2, false, __VA_ARGS__))                       \
+             : (square ? f(4, true, __VA_ARGS__) : f(4, false, __VA_ARGS__)))
+
+static void to_points(int side, bool square, float *to, int64_t pitch, const float *const *pixels,
+                      int64_t first, int64_t channels) {
+  FOR_SHAPE(tile_to_points, to, pitch, pixels, first, channels);
 }
 
-static void from_points(int side, float *to, int64_t pitch, const float *from, int64_t width) {
-  if (side == 2)
-    tile_from_points(2, to, pitch, from, width);
-  else
-    tile_from_points(4, to, pitch, from, width);
+static void from_points(int side, bool square, float *to, rp_cpu_pitch pitch, const float *from,
+                        int64_t width) {
+  FOR_SHAPE(tile_from_points, to, pitch, from, width);
 }
+
+#undef FOR_SHAPE
 
 #endif

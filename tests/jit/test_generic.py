@@ -330,6 +330,20 @@ def test_only_elements_that_are_there_can_overflow_fp16(tmp_path, backend):
             context(0 * x)
 
 
+def test_what_lies_past_a_count_stays_out_of_a_convolutions_tiles(backend):
+    """Past the count, x is zero. No window reaches there, but a tile of Winograd's does."""
+    x = 1 + np.abs(normal(1, 32, 403))
+    nodes = [
+        helper.make_node("Reciprocal", ["x"], ["inverse"]),
+        helper.make_node("Conv", ["inverse", "w"], ["y"]),
+    ]
+    model = make_model(nodes, {"x": x, "w": weight(64, 32, 3)}, ["y"], 21)
+    wanted = InferenceSession(model.SerializeToString()).run(None, {"x": x})[0]
+    model, profile, _ = opened(model, [x], [403])
+    context = reprise.load(model, profiles=[profile], backend=backend, specialize="none")
+    np.testing.assert_allclose(context(x)["y"], wanted, atol=1e-4)
+
+
 def test_many_open_axes_get_close_capacities(tmp_path, backend):
     x = normal(*[3] * 9)
     model, _, _ = opened(

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
+from onnxruntime import InferenceSession
 from small_models import gather, identity, layer, model_of, saved, tensor
 
 
@@ -72,6 +73,21 @@ def test_the_baseline_stores_narrow_types_without_narrow_stores(reprise):
     model = model_of(nodes, [tensor("x", shape=x.shape)], outputs)
     for got in reprise.run(model, [x], "--target", "vulkan"):
         np.testing.assert_array_equal(got, x.T.astype(got.dtype))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("places", ["align_corners", "asymmetric", "half_pixel"])
+def test_the_baseline_resizes_without_float64(reprise, mode, places):
+    x = np.random.default_rng(0).standard_normal((1, 2, 6, 9), np.float32)
+    attributes = {"mode": mode, "coordinate_transformation_mode": places, "nearest_mode": "floor"}
+    nodes = [
+        helper.make_node("Constant", [], ["sizes"], value_ints=[1, 2, 13, 4]),
+        helper.make_node("Resize", ["x", "", "", "sizes"], ["y"], **attributes),
+    ]
+    model = model_of(nodes, [tensor("x", shape=x.shape)], [tensor("y")])
+    (got,) = reprise.run(model, [x], "--target", "vulkan")
+    wanted = InferenceSession(model.SerializeToString()).run(None, {"x": x})[0]
+    np.testing.assert_allclose(got, wanted, atol=1e-5)
 
 
 def test_more_workgroups_than_a_row_may_have(reprise, tmp_path):

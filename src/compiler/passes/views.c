@@ -6,6 +6,7 @@
 #include "compiler/passes/passes.h"
 
 enum { DEEPEST_CONSTANT_VIEW = 64, COSTLIEST_INDEX = 400, LARGEST_UNIFORM = 1 << 18 };
+enum { LONGEST_FORMULA = 8 };
 
 typedef struct {
   rp_node *reader;
@@ -54,6 +55,16 @@ static bool is_view(rp_expr source, const rp_value *value) {
   return true;
 }
 
+// A table that is worked out in float64 stays a table. Most GPUs do that slowly, and some not at
+// all.
+static bool is_short_formula(rp_graph *g, rp_expr source) {
+  if (source->traits || source->cost > LONGEST_FORMULA) return false;
+  rp_exprs parts = rp_parts(g, &source, 1);
+  RP_EACH (part, parts)
+    if ((*part)->type == RP_F64) return false;
+  return true;
+}
+
 // What a lone map stores, if its variables are its value's axes.
 static rp_expr plain_source(const rp_value *value) {
   const rp_node *node = value->node;
@@ -87,7 +98,7 @@ static rp_expr read_through(rp_graph *g, rp_expr e, void *user) {
   rp_expr source = plain_source(value), inlined = NULL;
   bool exact = !rp_dtype_is_float(value->type) || rp_dtype_bits(value->type) > 16;
   if (source && source->cost <= COSTLIEST_INDEX &&
-      (is_view(source, value) || (exact && !source->traits && source->cost <= 8)))
+      (is_view(source, value) || (exact && is_short_formula(g, source))))
     inlined = rp_inline_load(g, e, source);
   if (inlined && inlined->cost <= e->cost + COSTLIEST_INDEX &&
       (!c->operand || suits_operand(inlined, c->reader))) {

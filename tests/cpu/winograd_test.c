@@ -56,6 +56,21 @@ static rp_value *build_enlarged_residual(rp_graph *g, const void *parameters) {
                           rp_with(g, RP_OP_DIV, at[2], 2), at[3])));
 }
 
+// As a pixel shuffle does, it parts the columns into matrices, which have one input.
+static rp_value *build_shuffled(rp_graph *g, const void *parameters) {
+  rp_value *sums = build_convolution(g, parameters);
+  const rp_dim *dims = sums->shape.dims;
+  rp_shape *shape = SHAPE(dims[3].value / 16, 4 * dims[1].value, 4 * dims[2].value);
+  rp_expr at[3];
+  rp_vars(g, shape, 0, at);
+  rp_expr channel = at[0];
+  for (int d = 1; d < 3; d++)
+    channel = rp_add(g, rp_with(g, RP_OP_MUL, channel, 4), rp_with(g, RP_OP_MOD, at[d], 4));
+  return rp_map(g, RP_F32, shape,
+                AT(sums, rp_int(g, 0), rp_with(g, RP_OP_DIV, at[1], 4),
+                   rp_with(g, RP_OP_DIV, at[2], 4), channel));
+}
+
 static void run_all(const convolution *cases, size_t count) {
   for (const convolution *c = cases; c < cases + count; c++)
     run_trial((trial){build_convolution, c, c->kernel, .tolerance = 1e-5});
@@ -84,6 +99,13 @@ static void squares(void **state) {
   run_trial((trial){build_enlarged_residual, cases, cases->kernel, .tolerance = 1e-5});
 }
 
+static void shared_input(void **state) {
+  (void)state;
+  static const convolution c = {"winograd4x4 3x", 1, 1, 16, 48, {SAME(28), SAME(30)},
+                                .ending = BIAS};
+  run_trial((trial){build_shuffled, &c, c.kernel, .tolerance = 1e-5});
+}
+
 static void lines(void **state) {
   (void)state;
   static const convolution cases[] = {
@@ -97,7 +119,7 @@ static void lines(void **state) {
   run_all(cases, RP_COUNT(cases));
 }
 
-// Up to 16 tiles are finished together, and a block can end among those that interleave.
+// At this width 16 tiles are finished together, and a block can end among those that interleave.
 static void dilations(void **state) {
   (void)state;
   static const int64_t sizes[][2] = {{2, 97},   {3, 202},  {5, 217},  {7, 111}, {16, 127},
@@ -128,7 +150,8 @@ static void reach_of_a_nan(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(squares), cmocka_unit_test(lines),
-                                     cmocka_unit_test(dilations), cmocka_unit_test(reach_of_a_nan)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(squares), cmocka_unit_test(shared_input),
+                                     cmocka_unit_test(lines), cmocka_unit_test(dilations),
+                                     cmocka_unit_test(reach_of_a_nan)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,7 +7,7 @@
 
 enum {
   LAST = RP_CPU_AXES - 1,
-  FINISHED = 64,           // So many results are finished together.
+  FINISHED = 1 << 12,      // So many sums are finished together.
   CACHED_FLOATS = 1 << 17, // So many inputs and results are in the second cache already.
 };
 
@@ -98,7 +98,7 @@ static scratch carve(const rp_cpu_kernel *kernel, rp_cpu_carver *carver) {
   s.rows = rp_cpu_carve(carver, w->block_tiles, sizeof *s.rows);
   s.pixels = rp_cpu_carve(carver, s.tiling.pieces * s.tiling.points, sizeof *s.pixels);
   s.zeros = rp_cpu_carve(carver, w->channels, sizeof(float));
-  s.sums = rp_cpu_carve(carver, FINISHED * w->result.width, sizeof(float));
+  s.sums = rp_cpu_carve(carver, FINISHED, sizeof(float));
   s.frame = rp_cpu_carve(carver, 1, rp_cpu_frame_bytes(&kernel->nests[0]));
   return s;
 }
@@ -198,10 +198,10 @@ static int64_t finish_tiles(const rp_cpu_winograd *w, rp_cpu_cursor *cursor, con
   const tiling *t = &s->tiling;
   const rp_cpu_isa *isa = cursor->call->isa;
   int64_t width = w->result.width, side = t->across->side, phases = phases_of(t->across);
-  int64_t line = FINISHED / t->down->side * width, first = c->at[LAST];
+  int64_t line = FINISHED / t->down->side, first = c->at[LAST];
   int64_t left = t->across->results - first, row = row_of(w, c);
   int64_t lines = results_from(w, t->down, c);
-  most = rp_min(most, FINISHED / (t->down->side * side));
+  most = rp_min(most, line / (side * width));
   int64_t spans =
       c->phase[LAST] ? 0 : rp_min(most / phases, (left - phases + side * phases) / (side * phases));
   int64_t count = spans ? spans * phases : rp_min(rp_min(most, phases - c->phase[LAST]), left);
@@ -229,13 +229,17 @@ static void run(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_t fi
   rp_cpu_cursor cursor;
   rp_cpu_cursor_start(&cursor, r, &kernel->nests[0], call, s.frame);
   int64_t strips = rp_cpu_strips(r), blocks = rp_ceil_div(t->tiles, w->block_tiles);
+  int64_t sharing = rp_cpu_matrices(r); // With one input for all, they take turns on each block.
+  for (int i = 0; i < RP_CPU_BATCH_LOOPS; i++)
+    if (w->a.strides[i]) sharing = 1;
   bool distant = r->rows > CACHED_FLOATS / (w->channels + r->cols);
   for (int64_t unit = first; unit < end; unit++) {
-    int64_t block = unit / strips, strip = unit % strips, tile = block % blocks * w->block_tiles;
+    int64_t block = unit / strips / sharing, strip = unit % strips, turn = unit / strips % sharing;
+    int64_t tile = block % blocks * w->block_tiles;
     int64_t tiles = rp_min(w->block_tiles, t->tiles - tile);
     int64_t col = strip * r->width, cols = rp_min(r->width, r->cols - col);
     corner start = corner_of(w, tile), own = start, next = corner_of(w, tile + tiles);
-    rp_cpu_cursor_seek(&cursor, block / blocks);
+    rp_cpu_cursor_seek(&cursor, block / blocks + turn);
     if (!rp_cpu_scratch_holds(call, block)) transform_inputs(w, &cursor, &s, start, tiles);
     rp_cpu_block product = {.a = s.rows,
                             .b = rp_cpu_cursor_rows(&cursor, &w->b, strip, 0).data,
@@ -248,7 +252,7 @@ static void run(const rp_cpu_kernel *kernel, const rp_cpu_call *call, int64_t fi
       // The products leave the memory idle, so each fetches some of what the transforms will need.
       for (; distant && fetched * t->points < (point + 1) * tiles; fetched++) {
         fetch_results(w, &cursor, t, &own, col, cols);
-        if (strip == strips - 1) fetch_inputs(w, &cursor, t, &next);
+        if (strip == strips - 1 && turn == sharing - 1) fetch_inputs(w, &cursor, t, &next);
         advance(w, &own), advance(w, &next);
       }
       product.ending =

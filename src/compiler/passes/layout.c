@@ -4,7 +4,7 @@
 #include "compiler/graph/attention.h"
 #include "compiler/passes/passes.h"
 
-enum { FEWEST_CHANNELS = 8 };
+enum { FEWEST_CHANNELS = 8, FEW_CLASSES = 32 };
 
 // The axis that moves by one with the variable, preferring one that no other variable moves. Or -1.
 static int axis_of(const rp_value *value, const rp_expr *index, int var) {
@@ -90,15 +90,17 @@ static void ask_for_pool(rp_graph *g, const rp_node *node, bool *settled) {
   }
 }
 
-// A map that enlarges something into an output, as a segmenter's last does, would transpose each
-// element that it writes. The small value is turned instead, at little cost on a CPU.
-static void ask_for_output(rp_graph *g, const rp_node *node, bool *settled) {
-  if (!g->cheap_steps || node->kind != RP_KIND_MAP || !node->outer) return;
-  const rp_value *output = node->stores.items->value;
-  if (output->port < 0) return;
+// A segmenter ends by enlarging something, into an output or a fold over a few classes. That would
+// transpose each element. The small value is turned instead, at little cost on a CPU.
+static void ask_for_enlarging(rp_graph *g, const rp_node *node, bool *settled) {
+  bool ends = node->kind == RP_KIND_MAP
+                  ? node->stores.items->value->port >= 0
+                  : node->kind == RP_KIND_REDUCE &&
+                        rp_node_points(node, rp_inner_vars(node)) <= FEW_CLASSES;
+  if (!g->cheap_steps || !ends || !node->outer) return;
   rp_exprs loads = rp_node_loads(g, node);
   RP_EACH (load, loads)
-    if (rp_shape_elements(&(*load)->value->shape) * 2 <= rp_shape_elements(&output->shape) &&
+    if (rp_shape_elements(&(*load)->value->shape) * 2 <= rp_node_points(node, (*load)->vars) &&
         (*load)->value->node && (*load)->value->node->kind == RP_KIND_MAP)
       ask(settled, *load, node->outer - 1);
 }
@@ -145,7 +147,7 @@ void rp_choose_layouts(const rp_pipeline *p) {
   bool *settled = RP_NEW(g->arena, bool, g->value_count);
   RP_EACH (node, g->nodes) ask_for_operands(g, *node, settled);
   RP_EACH (node, g->nodes) ask_for_pool(g, *node, settled);
-  RP_EACH (node, g->nodes) ask_for_output(g, *node, settled);
+  RP_EACH (node, g->nodes) ask_for_enlarging(g, *node, settled);
   RP_EACH (node, g->nodes) {
     int var = natural_var(g, *node);
     RP_EACH (store, (*node)->stores) {

@@ -74,6 +74,8 @@ def prepare(files: Files, settings: Settings, row: Row, deadline: float) -> dict
     row.sides = {name: Result() for name in ("reprise", *settings.peers)}
     with ThreadPoolExecutor(1) as pool:
         building = pool.submit(add, "reprise")
+        if settings.backend == "cpu":  # Its peers would take the cores that a build is timed on.
+            building.result()
         signal.signal(signal.SIGALRM, give_up)
         for peer in settings.peers:
             signal.alarm(max(int(deadline - time.monotonic()), 1))

@@ -23,6 +23,9 @@ static char *format_list(const char *format, va_list args) {
 }
 
 void *cli_zeroed(size_t count, size_t size) { return needed(calloc(count ? count : 1, size)); }
+void *cli_resized(void *items, size_t count, size_t size) {
+  return needed(reallocarray(items, count, size));
+}
 
 char *cli_format(const char *format, ...) {
   va_list args;

@@ -41,6 +41,7 @@ double cli_now(void);
 
 // These end the process if memory runs out. The caller frees the result.
 void *cli_zeroed(size_t count, size_t size);
+void *cli_resized(void *items, size_t count, size_t size);
 char *cli_format(const char *format, ...) CLI_PRINTF(1);
 
 // Whether the path ends in one of the extensions (".a .b"), in either case.

@@ -159,6 +159,8 @@ static cli_exit rebuild(const cli_session *session, const rp_build_options *aske
   build.target_count = asked->target_count;
   build.tuning = asked->tuning ? asked->tuning : build.tuning;
   build.progress = asked->progress;
+  build.built = asked->built;
+  build.progress_user = asked->progress_user;
   build.companion = asked->companion;
   build.portable = asked->portable;
   build.cache = asked->cache;
@@ -173,6 +175,13 @@ static cli_exit rebuild(const cli_session *session, const rp_build_options *aske
   for (size_t p = 0; p < build.profile_count; p++) cli_profile_release(&profiles[p]);
   free(profiles);
   return result;
+}
+
+static void note_program(void *user, const rp_program_info *program) {
+  cli_session *session = user;
+  session->programs = cli_resized(session->programs, session->program_count + 1, sizeof *program);
+  session->programs[session->program_count] = *program;
+  session->programs[session->program_count++].tensors = NULL;
 }
 
 static request request_for(cli_session *session) {
@@ -202,6 +211,7 @@ static cli_exit build(request *r, const char *path) {
 
 cli_exit cli_session_build(cli_session *session, const char *path) {
   request r = request_for(session);
+  r.options.built = note_program, r.options.progress_user = session;
   double start = cli_now();
   cli_exit result = build(&r, path);
   session->build_seconds = (cli_now() - start) * 1e-6;

@@ -146,6 +146,7 @@ void cli_session_close(cli_session *session) {
   for (size_t i = 0; session->sequence_files && i < session->input_count; i++)
     free(session->sequence_files[i]);
   free((void *)session->sequence_files);
+  free(session->programs);
   cli_tensors_free(session->inputs, session->input_count);
   cli_tensors_free(session->outputs, session->output_count);
   rp_plan_destroy(session->plan);

@@ -30,6 +30,8 @@ typedef struct cli_session {
   rp_tensor *outputs;
   size_t output_count;
   double build_seconds;
+  rp_program_info *programs; // That were built, without their tensors.
+  size_t program_count;
   double tuning_seconds; // If set, a build writes a tuning file in place of an engine.
   bool calibrates;       // A build in 16 bits first compares with fp32 on the samples that it has.
 } cli_session;

@@ -70,7 +70,7 @@ typedef struct rp_build_options {
   // Asked about every 10 ms, on any thread that works for the build. True ends it with
   // RP_ERROR_STOPPED.
   bool (*stop)(void *user);
-  void *progress_user;        // For both.
+  void *progress_user;        // For both, and for `built`.
   const rp_profile *profiles; // One program for each, on each target. None means one.
   size_t profile_count;
   const rp_state *states;
@@ -86,6 +86,9 @@ typedef struct rp_build_options {
   // rp_model_calibrate finds them.
   const char *const *wide;
   size_t wide_count;
+  // rp_model_build calls it for each program that it has written, and may yet fail. What it is
+  // given lasts for the call.
+  void (*built)(void *user, const rp_program_info *program);
 } rp_build_options;
 
 // Compiles the model and writes the engine. On failure, a file already at `path` is left as it was.

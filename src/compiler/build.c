@@ -1,12 +1,15 @@
 // A build from end to end: for each target and profile, lower, run the passes, generate and emit.
 #include "compiler/build.h"
 
+#include <stdlib.h>
+
 #include "compiler/describe.h"
 #include "compiler/onnx/lower.h"
 #include "compiler/options.h"
 #include "compiler/passes/passes.h"
 #include "compiler/targets/cache.h"
 #include "compiler/targets/vulkan/spirv.h"
+#include "program/engine.h"
 
 static const rp_code_generator *generator_for(rp_arena *arena, const rp_target *target) {
   if (target->backend == RP_BACKEND_CPU) return &rp_cpu_generator;
@@ -74,12 +77,20 @@ typedef struct {
   rp_required required; // The inputs whose values decided a shape.
 } build;
 
+static void write_program(build *b, rp_emitter *e) {
+  rp_entry entry = {.program = rp_emit_program(e, b->companion ? b->companion : b->engine)};
+  if (!b->job.hooks->announces || !e->options->built) return;
+  rp_throw_if(&b->program_arena, rp_entry_describe(&entry));
+  e->options->built(e->options->progress_user, &entry.info);
+  free((void *)entry.info.tensors);
+}
+
 // A portable engine's model is lowered all the same, so that what cannot run is refused now.
 static void build_program(void *context) {
   build *b = context;
   b->graph = rp_graph_create(&b->program_arena);
   rp_emitter *e = draft(b->graph, &b->job, b->generator);
-  if (!b->job.options->portable) rp_emit_program(e, b->companion ? b->companion : b->engine);
+  if (!b->job.options->portable) write_program(b, e);
   for (size_t k = 0; k < rp_model_input_count(b->job.model); k++)
     if (e->graph->ports.items[k].value->required)
       b->required.items[k] = rp_model_input(b->job.model, k)->name;
@@ -150,7 +161,8 @@ rp_status rp_build_by(const rp_code_generator *generator, const rp_model *model,
 rp_status rp_model_build(const rp_model *model, const rp_build_options *options, const char *path) {
   rp_kernel_cache kernels = RP_KERNEL_CACHE_EMPTY;
   if (options && options->size == sizeof *options) kernels.behind = options->cache;
-  rp_status status = rp_build(model, options, &(rp_build_hooks){.cache = &kernels}, path);
+  rp_status status =
+      rp_build(model, options, &(rp_build_hooks){.cache = &kernels, .announces = true}, path);
   rp_kernel_cache_free(&kernels);
   return status;
 }

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -189,13 +190,21 @@ rp_status rp_replacement_open(const char *path, rp_replacement *file) {
   return status;
 }
 
+// A large file goes to the disk as it is written, so that the same pages of the system's cache
+// serve again. Fresh ones push other files out, and a virtual machine is slow to fault them in.
 rp_status rp_replacement_write(rp_replacement *file, uint64_t offset, const void *data,
                                size_t bytes) {
+  enum { MOST_CACHED = 256 << 20 };
   for (size_t done = 0; done < bytes;) {
-    ssize_t count =
-        pwrite(file->descriptor, (const char *)data + done, bytes - done, (off_t)(offset + done));
-    if (count < 0 && errno != EINTR) return cannot_write(file);
-    if (count > 0) done += (size_t)count;
+    size_t room = MOST_CACHED - file->cached;
+    ssize_t count = TEMP_FAILURE_RETRY(pwrite(file->descriptor, (const char *)data + done,
+                                              MIN(bytes - done, room), (off_t)(offset + done)));
+    if (count < 0) return cannot_write(file);
+    done += (size_t)count;
+    if (!file->temporary || (file->cached += (size_t)count) < MOST_CACHED) continue;
+    RP_TRY(rp_replacement_flush(file));
+    posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    file->cached = 0;
   }
   return RP_OK;
 }

@@ -39,7 +39,8 @@ typedef struct rp_replacement {
   char *path;
   char *temporary; // NULL if `path` leads to a file with no name, which is written in place.
   int descriptor;
-  bool named; // Whether `temporary` exists.
+  size_t cached; // The bytes written since the system's cache was last emptied of it.
+  bool named;    // Whether `temporary` exists.
 } rp_replacement;
 
 rp_status rp_replacement_open(const char *path, rp_replacement *file);

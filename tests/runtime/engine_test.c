@@ -143,6 +143,45 @@ static void replaces_a_file_whole_or_not_at_all(void **unused) {
   rp_model_destroy(model);
 }
 
+static void compare_with_the_small_engine(void *count, const rp_program_info *program) {
+  const rp_program_info *stored = rp_engine_program(small_engine(), (*(size_t *)count)++);
+  assert_true(program->profile == stored->profile && program->step_count == stored->step_count);
+  assert_int_equal(program->arena_bytes, stored->arena_bytes);
+  assert_int_equal(program->weight_bytes, stored->weight_bytes);
+  assert_int_equal(program->tensors[X].bytes, stored->tensors[X].bytes);
+}
+
+static void tells_of_each_program_that_it_builds(void **unused) {
+  (void)unused;
+  size_t count = 0, programs = rp_engine_program_count(small_engine());
+  rp_model *model = small_model();
+  rp_build_options options = small_options();
+  options.built = compare_with_the_small_engine, options.progress_user = &count;
+  OK(rp_model_build(model, &options, scratch_path("told.rpe")));
+  assert_int_equal(count, programs);
+  rp_model_destroy(model);
+}
+
+static void is_whole_after_its_start_has_left_the_cache(void **unused) {
+  (void)unused;
+  enum { WORDS = 70 << 20, HEAD = 3 };
+  uint32_t *words = malloc(WORDS * sizeof *words);
+  assert_non_null(words);
+  for (uint32_t i = 0; i < WORDS; i++) words[i] = i;
+  rp_replacement file;
+  OK(rp_replacement_open(scratch_path("large"), &file));
+  OK(rp_replacement_write(&file, HEAD, (char *)words + HEAD, WORDS * sizeof *words - HEAD));
+  OK(rp_replacement_write(&file, 0, words, HEAD));
+  assert_true(file.cached < WORDS);
+  OK(rp_replacement_commit(&file));
+  rp_replacement_close(&file);
+  file_bytes now = read_file(scratch_path("large"));
+  assert_true(now.bytes == WORDS * sizeof *words && !memcmp(now.data, words, now.bytes));
+  assert_false(unlink(scratch_path("large")));
+  free(now.data);
+  free(words);
+}
+
 static void outlives_the_overwriting_of_its_file(void **unused) {
   (void)unused;
   file_bytes whole = small_engine_file();
@@ -326,6 +365,8 @@ int main(void) {
       cmocka_unit_test(verifies_changed_programs),
       cmocka_unit_test(runs_from_bytes_at_any_alignment),
       cmocka_unit_test(replaces_a_file_whole_or_not_at_all),
+      cmocka_unit_test(tells_of_each_program_that_it_builds),
+      cmocka_unit_test(is_whole_after_its_start_has_left_the_cache),
       cmocka_unit_test(outlives_the_overwriting_of_its_file),
       cmocka_unit_test(takes_only_its_own_companion),
       cmocka_unit_test(refuses_a_weight_that_is_not_there),

@@ -209,7 +209,7 @@ rp_program rp_emit_tables(rp_emitter *e, rp_constants *constants) {
 }
 
 // One weight at a time passes through one buffer, so a build never holds them all.
-void rp_emit_program(rp_emitter *e, rp_writer *writer) {
+rp_program rp_emit_program(rp_emitter *e, rp_writer *writer) {
   rp_arena *arena = e->graph->arena;
   rp_constants constants;
   rp_program program = rp_emit_tables(e, &constants);
@@ -228,4 +228,5 @@ void rp_emit_program(rp_emitter *e, rp_writer *writer) {
   }
   rp_merge_weights(arena, &program, weights, constants.count);
   rp_throw_if(arena, rp_writer_add_program(writer, &program));
+  return program;
 }

@@ -65,6 +65,7 @@ typedef struct rp_build_hooks {
   void *user;
   bool one_thread;    // Other builds keep the other cores busy.
   bool programs_only; // The engine does without the model.
+  bool announces;     // It is the user's own build, whose programs go to `built`.
 } rp_build_hooks;
 
 rp_status rp_build(const rp_model *model, const rp_build_options *options,
@@ -101,7 +102,7 @@ void rp_emit_progress(const rp_emitter *e, const char *phase, size_t done, size_
 typedef RP_LIST(rp_value *) rp_constants;
 rp_program rp_emit_tables(rp_emitter *e, rp_constants *constants);
 // Finishes the program and hands it and its weights to the writer.
-void rp_emit_program(rp_emitter *e, rp_writer *writer);
+rp_program rp_emit_program(rp_emitter *e, rp_writer *writer);
 
 // What each back end gives the compiler.
 typedef struct rp_code_generator {

@@ -12,6 +12,9 @@ target_sources(reprise_internals INTERFACE $<TARGET_OBJECTS:runtime_objects>
                                            $<TARGET_OBJECTS:compiler_objects>)
 target_include_directories(reprise_internals INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 
+# The reference is most of the kernels' tests' time, so it is optimised even under a sanitizer.
+set_source_files_properties(support/reference.c PROPERTIES COMPILE_OPTIONS -O2)
+
 reprise_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
 list(FILTER sources INCLUDE REGEX "_test\\.c$")
 foreach(source ${sources})

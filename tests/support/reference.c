@@ -69,8 +69,9 @@ static scalar on_reals(rp_op op, double a, double b) {
   }
 }
 
+static __int128 rest_of(__int128 a, __int128 b) { return b ? (a % b + b) % b : 0; }
+
 static __int128 on_integers(rp_op op, __int128 a, __int128 b) {
-  __int128 rest = b ? (a % b + b) % b : 0;
   bool in_word = b >= 0 && b < 64;
   switch (op) {
   case RP_OP_NOT: return ~a;
@@ -78,8 +79,8 @@ static __int128 on_integers(rp_op op, __int128 a, __int128 b) {
   case RP_OP_ADD: return a + b;
   case RP_OP_SUB: return a - b;
   case RP_OP_MUL: return (uint64_t)a * (uint64_t)b;
-  case RP_OP_DIV: return b ? (a - rest) / b : 0;
-  case RP_OP_MOD: return rest;
+  case RP_OP_DIV: return b ? (a - rest_of(a, b)) / b : 0;
+  case RP_OP_MOD: return rest_of(a, b);
   case RP_OP_MIN: return a < b ? a : b;
   case RP_OP_MAX: return a > b ? a : b;
   case RP_OP_AND: return a & b;
@@ -99,9 +100,9 @@ static scalar operate(rp_op op, rp_dtype type, scalar a, scalar b) {
   return integer((int64_t)on_integers(op, a.i, b.i) & (type == RP_BOOL ? 1 : -1));
 }
 
+#define ARG(number) m->results[e->args[number]->id]
+
 static scalar step(const machine *m, rp_expr e) {
-  scalar args[RP_MAX_RANK] = {0};
-  for (int i = 0; i < e->arg_count; i++) args[i] = m->results[e->args[i]->id];
   int64_t at = 0;
   switch (e->op) {
   case RP_OP_CONST: return integer(e->i);
@@ -109,15 +110,15 @@ static scalar step(const machine *m, rp_expr e) {
   case RP_OP_FOLD: return m->total;
   case RP_OP_LOAD:
     for (int d = 0; d < e->arg_count; d++) {
-      if (args[d].i < 0 || args[d].i >= e->value->shape.dims[d].value) return integer(0);
-      at = at * e->value->shape.dims[d].value + args[d].i;
+      if (ARG(d).i < 0 || ARG(d).i >= e->value->shape.dims[d].value) return integer(0);
+      at = at * e->value->shape.dims[d].value + ARG(d).i;
     }
     return m->values[e->value->id][at];
-  case RP_OP_CHECK: return args[1].i ? args[0] : integer(0);
-  case RP_OP_CAST: return cast(args[0], e->args[0]->type, e->type);
-  case RP_OP_NARROW: return narrow(args[0], (rp_dtype)e->i);
-  case RP_OP_SELECT: return args[0].i ? args[1] : args[2];
-  default: return operate(e->op, e->args[0]->type, args[0], args[1]);
+  case RP_OP_CHECK: return ARG(1).i ? ARG(0) : integer(0);
+  case RP_OP_CAST: return cast(ARG(0), e->args[0]->type, e->type);
+  case RP_OP_NARROW: return narrow(ARG(0), (rp_dtype)e->i);
+  case RP_OP_SELECT: return ARG(0).i ? ARG(1) : ARG(2);
+  default: return operate(e->op, e->args[0]->type, ARG(0), ARG(e->arg_count - 1));
   }
 }
 

@@ -63,7 +63,9 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_one_engine_takes_every_path(sweep, name):
+def test_one_engine_takes_every_path(sweep, monkeypatch, name):
+    if name == "a long loop":  # lavapipe would wake a thread for each step's one workgroup.
+        monkeypatch.setenv("LP_NUM_THREADS", "0")
     scales = {"a long loop": [1], "a scan over what was selected": [1, 3, 0.7]}.get(
         name, [1, -4, 200, -0.1, 30]
     )

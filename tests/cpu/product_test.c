@@ -200,7 +200,7 @@ static void convolutions(void **state) {
     convolution c = random_convolution();
     c.groups = random_below(3) ? 1 : 2;
     c.inputs = inputs[random_below(RP_COUNT(inputs))];
-    if (c.inputs >= 16 && c.window >= 3) c.stride = 2; // Or Winograd takes it.
+    if (c.inputs >= 16 && c.window == 3 && c.dilation == 1) c.stride = 2; // Or Winograd takes it.
     c.outputs = 2 + random_below(c.inputs < 16 ? 40 : 8);
     bool may_slide = c.outputs <= 16 && (c.groups > 1 || c.window == 3);
     run_trial((trial){build_convolution, &c, "product", .tolerance = 3e-6,

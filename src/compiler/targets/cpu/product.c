@@ -9,6 +9,7 @@ enum {
   SMALL_BLOCK = 1 << 14, // A block with fewer floats of the left operand is mostly overhead.
   EXPANDED_DEPTH = 128,  // So many steps of a strip stay in the first cache.
   WIDEST_BLOCK = 1024,
+  FEW_POINTS = 16,   // Narrow groups slide faster than Winograd's tiles of no more points go.
   ROW_MULTIPLE = 24, // Of the heights of the microkernels.
 };
 
@@ -90,8 +91,8 @@ static void join_groups(rp_cpu_matrix *m, rp_expr a, rp_expr b) {
   joined.spread = rp_cpu_group_size(m, &m->cols);
   if (m->spread || m->a_zero || joined.spread > RP_CPU_CHUNK || b->traits & RP_HAS_VARIABLE ||
       !rp_cpu_windows_of(m, a, rows) || groups & (groups - 1) ||
-      rp_cpu_winograd_points(m, a, b) > 16 || !rp_cpu_matrix_group(&joined, a, rows, cols) ||
-      rp_cpu_group_vars(&joined.cols) != cols ||
+      rp_cpu_winograd_points(m, a, b) > FEW_POINTS ||
+      !rp_cpu_matrix_group(&joined, a, rows, cols) || rp_cpu_group_vars(&joined.cols) != cols ||
       (groups && rp_cpu_bit(joined.cols.vars[0]) != groups))
     return;
   rp_cpu_reading w = rp_cpu_reading_of(&joined, a);

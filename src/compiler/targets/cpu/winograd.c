@@ -33,7 +33,8 @@ static bool find_axis(const rp_cpu_matrix *m, rp_expr a, int position, rp_expr *
       if (found >= 0) return false;
       found = d;
     }
-  axis->taps = m->loops.extents[ *tap = __builtin_ctzll(taps)];
+  *tap = __builtin_ctzll(taps);
+  axis->taps = m->loops.extents[*tap];
   if (!rp_stride_of(a->args[found], *tap, &axis->dilation) || axis->dilation < 1) return false;
   rp_expr leap = rp_with(g, RP_OP_MUL, rp_var(g, *tap, axis->taps), axis->dilation);
   rp_expr padding = rp_sub(g, rp_add(g, rp_var(g, position, results), leap), a->args[found]);

@@ -137,28 +137,36 @@ static void find_pixels(const rp_cpu_winograd *w, const scratch *s, const float 
   }
 }
 
+static void list_pixels(const rp_cpu_winograd *w, const scratch *s, const float *a,
+                        const corner *c) {
+  int64_t taps[RP_CPU_AXES] = {0};
+  for (int64_t piece = 0; piece < s->tiling.pieces; piece++) {
+    find_pixels(w, s, a, c, taps, s->pixels + piece * s->tiling.points);
+    for (int i = RP_CPU_AXES; i--; taps[i] = 0)
+      if ((taps[i] += rp_cpu_axis_window(&w->axes[i])) < w->axes[i].taps) break;
+  }
+}
+
 // Tiles without padding share one list of pixels, and read at a distance from those.
 static void transform_inputs(const rp_cpu_winograd *w, const rp_cpu_cursor *cursor,
                              const scratch *s, corner c, int64_t tiles) {
   const tiling *t = &s->tiling;
   const float *a = rp_cpu_cursor_rows(cursor, &w->a, 0, 0).data;
   memset(s->zeros, 0, (size_t)w->channels * sizeof(float));
-  int64_t taps[RP_CPU_AXES] = {0};
   uint64_t start, listed = 0;
   bool was_inside = false;
   for (int64_t tile = 0; tile < tiles; tile++, advance(w, &c)) {
-    bool inside = find_start(w, &c, &start), lists = !inside || !was_inside;
-    if (lists) listed = start, was_inside = inside;
+    bool inside = find_start(w, &c, &start);
+    if (!inside || !was_inside) {
+      list_pixels(w, s, a, &c);
+      listed = start, was_inside = inside;
+    }
     float *to = s->inputs + tile * s->tile_pitch;
     s->rows[tile] = to;
-    for (int64_t piece = 0; piece < t->pieces; piece++, to += w->channels) {
-      const float **pixels = s->pixels + piece * t->points;
-      if (lists) find_pixels(w, s, a, &c, taps, pixels);
-      for (int i = RP_CPU_AXES; lists && i--; taps[i] = 0)
-        if ((taps[i] += rp_cpu_axis_window(&w->axes[i])) < w->axes[i].taps) break;
-      cursor->call->isa->to_points((int)t->side, t->square, to, s->point_pitch, pixels,
-                                   (int64_t)(start - listed), w->channels);
-    }
+    for (int64_t piece = 0; piece < t->pieces; piece++, to += w->channels)
+      cursor->call->isa->to_points((int)t->side, t->square, to, s->point_pitch,
+                                   s->pixels + piece * t->points, (int64_t)(start - listed),
+                                   w->channels);
   }
 }
 

@@ -138,3 +138,15 @@ def reprise(pytestconfig, build_dir, backend, tmp_path_factory):
     kept = resident if backend != "cpu" and "VK_INSTANCE_LAYERS" not in os.environ else None
     yield Cli(build_dir / "reprise", backend, target, tmp_path_factory, kept)
     assert not resident.stop()
+
+
+@pytest.fixture
+def gpu(reprise, backend, build_dir, tmp_path):
+    """Runs a command on CUDA in fp16."""
+    emulated = emulator_environment(build_dir, "sm_90") if backend != "cuda" else {}
+
+    def call(command, model, *args, **options):
+        line = [model, "--backend", "cuda", "--precision", "fp16", "--inputs", tmp_path, *args]
+        return reprise(command, *line, env=os.environ | emulated, **options)
+
+    return call

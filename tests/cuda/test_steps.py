@@ -1,25 +1,15 @@
 """What becomes one step on CUDA, and that it stays right. Without a GPU, one is emulated."""
 
 import json
-import os
 
 import numpy as np
 import onnxruntime
 import pytest
-from conftest import emulator_environment
+from on_gpu import expected, noise, run, weights, write
 from onnx import TensorProto
 from onnx.helper import make_node as node
-from small_models import model_of, saved, tensor
 
 from bench.records import relative_error
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, dtype=np.float32)
-
-
-def weights(*shape):
-    return noise(*shape) / np.float32(shape[0] ** 0.5)
 
 
 def norm(x, y):
@@ -128,37 +118,6 @@ def padding_mask():
     ]
     constants = {"w": weights(64, 64), "square": np.int64([64, 64])}
     return nodes, {"x": noise(64, 64), "mask": noise(1, 64)}, constants
-
-
-def write(folder, nodes, inputs, constants, outputs=("y",)):
-    ports = [tensor(name, shape=array.shape) for name, array in inputs.items()]
-    model = model_of(nodes, ports, [*map(tensor, outputs)], last=np.int64([-1]), **constants)
-    for k, array in enumerate(inputs.values()):
-        np.save(folder / f"input_{k}.npy", array)
-    return saved(model, folder)
-
-
-@pytest.fixture
-def gpu(reprise, backend, build_dir, tmp_path):
-    """Runs a command on CUDA in fp16."""
-    emulated = emulator_environment(build_dir, "sm_90") if backend != "cuda" else {}
-
-    def call(command, model, *args, **options):
-        line = [model, "--backend", "cuda", "--precision", "fp16", "--inputs", tmp_path, *args]
-        return reprise(command, *line, env=os.environ | emulated, **options)
-
-    return call
-
-
-def run(gpu, model, *args):
-    """The first output, and the kernels' names."""
-    gpu("run", model, "--out", model.parent, "--report", model.with_suffix(".json"), *args)
-    steps = json.loads(model.with_suffix(".json").read_text())["steps"]
-    return np.load(model.parent / "output_0.npy"), [step["kernel"] for step in steps]
-
-
-def expected(model, inputs):
-    return onnxruntime.InferenceSession(model).run(None, inputs)[:1]
 
 
 @pytest.mark.parametrize(

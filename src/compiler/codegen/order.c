@@ -13,8 +13,7 @@ rp_motion rp_motion_along(rp_expr offset, int var) {
   return RP_FAR;
 }
 
-// The offset of the largest thing that the folds read; of an activation, where that is as large.
-static rp_expr leading_offset(rp_graph *g, const rp_node *node) {
+rp_expr rp_leading_offset(rp_graph *g, const rp_node *node) {
   rp_exprs loads = rp_node_loads(g, node);
   rp_expr lead = rp_int(g, 0);
   int64_t most = 0;
@@ -26,17 +25,30 @@ static rp_expr leading_offset(rp_graph *g, const rp_node *node) {
   return lead;
 }
 
-void rp_split_inner_loops(rp_graph *g, rp_node *node) {
-  for (int high = node->outer + node->inner; high < RP_MAX_VARS; high++) {
-    rp_expr lead = leading_offset(g, rp_addressed(g, node)), with[RP_MAX_VARS] = {0};
+// Leaves `period` turns to the loop, and gives the new one that has the rest: the last of its sort.
+static int split_loop(rp_graph *g, rp_node *node, int low, int64_t period) {
+  rp_expr with[RP_MAX_VARS] = {0};
+  int end = node->outer + node->inner, high = low < node->outer ? node->outer : end;
+  for (int v = end; v > high; v--)
+    with[v - 1] = rp_var(g, v, node->extents[v] = node->extents[v - 1]);
+  ++*(low < node->outer ? &node->outer : &node->inner);
+  node->extents[high] = node->extents[low] / period, node->extents[low] = period;
+  with[low] = rp_add(g, rp_with(g, RP_OP_MUL, rp_var(g, high, node->extents[high]), period),
+                     rp_var(g, low, period));
+  rp_node_substitute(g, node, with);
+  return high;
+}
+
+void rp_split_loops(rp_graph *g, rp_node *node) {
+  while (node->outer + node->inner < RP_MAX_VARS) {
+    const rp_store *store = node->stores.items;
+    rp_expr offset = node->folds.count ? rp_leading_offset(g, rp_addressed(g, node))
+                                       : rp_value_offset(g, store->value, store->index);
+    uint64_t vars = node->folds.count ? rp_inner_vars(node) : rp_outer_vars(node);
     int64_t period;
-    int low = rp_divided_var(rp_parts(g, &lead, 1), node->extents, rp_inner_vars(node), &period);
-    if (low < 0) return;
-    node->inner++;
-    node->extents[high] = node->extents[low] / period, node->extents[low] = period;
-    with[low] = rp_add(g, rp_with(g, RP_OP_MUL, rp_var(g, high, node->extents[high]), period),
-                       rp_var(g, low, period));
-    rp_node_substitute(g, node, with);
+    int var = rp_divided_var(rp_parts(g, &offset, 1), node->extents, vars, &period);
+    if (var < 0) return;
+    split_loop(g, node, var, period);
   }
 }
 
@@ -139,13 +151,7 @@ static void order_for_dilation(rp_graph *g, rp_loops *l, rp_expr lead) {
     dilation *= 2;
   if (dilation >= extent) return;
   rp_node *node = rp_node_copy(g, source);
-  rp_expr with[RP_MAX_VARS] = {0};
-  for (int v = high; v < high + node->inner; v++)
-    with[v] = rp_var(g, v + 1, node->extents[v + 1] = source->extents[v]);
-  node->outer++, node->extents[high] = extent / dilation, node->extents[var] = dilation;
-  with[var] = rp_add(g, rp_with(g, RP_OP_MUL, rp_var(g, high, extent / dilation), dilation),
-                     rp_var(g, var, dilation));
-  rp_node_substitute(g, node, with);
+  split_loop(g, node, var, dilation);
   l->node = node;
   for (int i = 0; i < l->inner.count; i++) l->inner.vars[i]++;
   int last = l->outer.count++;
@@ -154,7 +160,7 @@ static void order_for_dilation(rp_graph *g, rp_loops *l, rp_expr lead) {
 
 rp_loops rp_order_loops(rp_graph *g, const rp_node *source, rp_room room) {
   const rp_node *node = rp_addressed(g, source);
-  rp_expr lead = leading_offset(g, node),
+  rp_expr lead = rp_leading_offset(g, node),
           order = rp_value_offset(g, node->stores.items->value, node->stores.items->index);
   rp_loops l = {node, room, .spread = 1, .inner = rp_group_of(node, rp_inner_vars(node), lead)};
   uint64_t outer = rp_outer_vars(node) & ~rp_group_vars(&room.apart);

@@ -13,9 +13,11 @@ static inline int rp_var_from_end(const rp_group *group, int place) {
   return group->count > place ? group->vars[group->count - 1 - place] : -1;
 }
 
-// Splits the inner loops that the largest load divides. A norm over groups of channels has one loop
-// through all of a group's planes, which may lie channels last.
-void rp_split_inner_loops(rp_graph *g, rp_node *node);
+// The offset of the largest thing that the folds fetch; of an activation, where that is as large.
+rp_expr rp_leading_offset(rp_graph *g, const rp_node *node);
+// Splits the loops that this offset divides, or in a map that of its store. A norm over groups of
+// channels has one loop through all of a group's planes, which may lie channels last.
+void rp_split_loops(rp_graph *g, rp_node *node);
 // Sets all that no choice changes.
 rp_loops rp_order_loops(rp_graph *g, const rp_node *source, rp_room room);
 

@@ -26,7 +26,8 @@ static bool align_loops(rp_graph *g, const rp_node *consumer, const rp_node *pro
   if (left) { // The consumer spreads one result over a row: that must be the producer's row.
     if (producer->kind != RP_KIND_REDUCE || rp_store_is_inner(producer, store) ||
         rp_node_points(consumer, left) != row ||
-        (row > LONG_ROW && rp_node_points(producer, rp_outer_vars(producer)) < MANY_ROWS))
+        (g->cheap_steps && row > LONG_ROW && // A GPU cuts such rows itself.
+         rp_node_points(producer, rp_outer_vars(producer)) < MANY_ROWS))
       return false;
     rp_group from = rp_group_of(consumer, left, rp_int(g, 0));
     rp_group to = rp_group_of(producer, rp_inner_vars(producer), rp_int(g, 0));

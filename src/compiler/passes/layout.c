@@ -115,10 +115,10 @@ static rp_expr largest_load(rp_graph *g, const rp_node *node) {
   return largest;
 }
 
-// The axis of the store that is the innermost of the node's largest input, or -1. A CPU can follow
-// it even where it is a digit of a loop, as in a group norm, since it splits such loops.
+// The axis of the store that is the innermost of the node's largest input, or -1. That may be a
+// digit of a loop, as in a group norm, since targets split such loops.
 static int matching_axis(rp_graph *g, const rp_node *node, const rp_store *store) {
-  rp_expr load = g->cheap_steps && node->kind <= RP_KIND_REDUCE ? largest_load(g, node) : NULL;
+  rp_expr load = node->kind <= RP_KIND_REDUCE ? largest_load(g, node) : NULL;
   rp_expr index = load && load->arg_count ? load->args[load->value->minor] : NULL;
   for (int d = 0; index && index->vars && d < store->value->shape.rank; d++)
     if (store->index[d] == index) return d;

@@ -92,7 +92,8 @@ static emu_kernel *compile_cases(void) {
   char *source, *image;
   size_t size;
   FILE *text = open_memstream(&source, &size);
-  fputs("#define DEPENDENT_LAUNCH 1\n#define GROUP_COLUMNS 8\n#include \"hardware.cuh\"\n"
+  fputs("#define DEPENDENT_LAUNCH 1\n#define GROUP_TYPE\n#include "
+        "\"hardware.cuh\"\nGROUP_PRODUCT(8)\n"
         "extern \"C\" __global__ void __launch_bounds__(128) step(\n"
         "    const __grid_constant__ TensorMap map, char *in, u32 *out, u32 which) {\n"
         "  u32 t = threadIdx.x; char *s = shared_memory(); u64 *b = (u64 *)(s + 16384);\n"

@@ -11,13 +11,6 @@ static bool is_short(rp_graph *g, const rp_node *node) {
          rp_node_parts(g, node).count <= MOST_PARTS;
 }
 
-// Whether the node can run with the one at `position`, and so ahead of those between.
-static bool can_advance(rp_graph *g, const rp_node *node, size_t position) {
-  for (size_t i = position; i < node->position; i++)
-    if (rp_nodes_conflict(g, g->nodes.items[i], node)) return false;
-  return true;
-}
-
 // Gives all one size of block, if they can have it. Threads that work alone fit any.
 static bool share_block(rp_bundle bundle, rp_loops *l) {
   bool alone = true;
@@ -48,21 +41,24 @@ rp_bundle rp_schedule_bundle(rp_emitter *e, size_t position, bool *taken, const 
   rp_bundle bundle = {0};
   RP_PUSH(g->arena, bundle, rp_schedule_loops(e, *node = first));
   size_t end = is_short(g, first) ? (size_t)rp_min(g->nodes.count, position + FARTHEST) : 0;
-  size_t arguments = end ? count_arguments(g, first) : 0;
+  size_t arguments = end ? count_arguments(g, first) : 0, joined[MOST_NODES];
   for (size_t i = position + 1; i < end && bundle.count < MOST_NODES; i++) {
     const rp_node *other = g->nodes.items[i];
-    if (taken[i] || !is_short(g, other) || !can_advance(g, other, position)) continue;
+    if (taken[i] || !is_short(g, other) || !rp_can_advance(g, other, position, taken)) continue;
     size_t more = count_arguments(g, other);
     if (e->target->max_buffers && arguments + more >= e->target->max_buffers) continue;
     rp_loops l = rp_schedule_loops(e, other);
-    if (!(taken[i] = share_block(bundle, &l))) continue;
+    if (!share_block(bundle, &l)) continue;
+    joined[bundle.count] = i;
     RP_PUSH(g->arena, bundle, l);
     arguments += more;
     rp_node_add_origins(g, first, other);
   }
-  for (size_t i = 1; i < bundle.count; i++)
+  for (size_t i = 1; i < bundle.count; i++) {
+    taken[joined[i]] = true;
     bundle.items[i].first_block =
         bundle.items[i - 1].first_block + rp_loops_blocks(&bundle.items[i - 1]);
+  }
   return bundle;
 }
 

@@ -34,6 +34,12 @@ bool rp_nodes_conflict(rp_graph *g, const rp_node *a, const rp_node *b) {
   return disturbs(g, a, b) || disturbs(g, b, a);
 }
 
+bool rp_can_advance(rp_graph *g, const rp_node *node, size_t position, const bool *done) {
+  for (size_t i = node->position; i-- > position;)
+    if (!done[i] && rp_nodes_conflict(g, g->nodes.items[i], node)) return false;
+  return true;
+}
+
 bool rp_loads_can_wait(const rp_graph *g, rp_exprs parts, const rp_node *from, const rp_node *to) {
   enum { FARTHEST = 256 }; // Keeps a build linear.
   bool ports = false;

@@ -91,24 +91,39 @@ static rp_node *producer_of(rp_expr load) {
   return load->value->constant ? NULL : load->value->node;
 }
 
+// By position.
+typedef struct {
+  bool read;
+  size_t depth; // The nodes on the longest path that ends with it.
+} standing;
+
 // The node that took the consumer in, or NULL. A producer may wait for the consumer's other inputs
-// as long as no one has read it yet. Folds are tried before maps, and later nodes before earlier.
-static rp_node *join_best(rp_graph *g, rp_node *consumer, rp_exprs loads, const bool *read) {
+// as long as no one has read it yet. Folds are tried before maps, and first the end of the longest
+// path, or else the latest, so that a shortcut need not wait for that path.
+static rp_node *join_best(rp_graph *g, rp_node *consumer, rp_exprs loads, standing *all) {
   enum { MOST_TRIES = 8 };
-  size_t latest = 0;
-  RP_EACH (load, loads)
-    if (producer_of(*load) && producer_of(*load)->position > latest)
-      latest = producer_of(*load)->position;
+  size_t latest = 0, deepest = SIZE_MAX;
+  RP_EACH (load, loads) {
+    if (!producer_of(*load)) continue;
+    size_t at = producer_of(*load)->position;
+    if (deepest == SIZE_MAX || all[at].depth > all[deepest].depth ||
+        (all[at].depth == all[deepest].depth && at > deepest))
+      deepest = at;
+    if (at > latest) latest = at;
+  }
   for (int maps = 0, tries = 0; maps < 2; maps++)
-    for (int earlier = 0; earlier < 2; earlier++)
+    for (int rank = 0; rank < 3; rank++)
       RP_EACH (load, loads) {
         rp_node *producer = producer_of(*load);
-        if (!producer || !can_fuse(producer) || (producer->kind == RP_KIND_MAP) != maps ||
-            (producer->position != latest) != earlier || (earlier && read[producer->position]))
+        if (!producer || !can_fuse(producer) || (producer->kind == RP_KIND_MAP) != maps) continue;
+        bool earlier = producer->position != latest;
+        if (rank != (producer->position == deepest ? 0 : 1 + earlier) ||
+            (earlier && all[producer->position].read))
           continue;
         if (tries++ == MOST_TRIES) return NULL;
         if (!join(g, consumer, producer, *load)) continue;
         if (earlier) {
+          all[consumer->position] = all[producer->position];
           g->nodes.items[producer->position] = consumer;
           g->nodes.items[producer->position = consumer->position] = producer;
         }
@@ -130,14 +145,18 @@ static bool belongs_to_reader(const rp_node *node) {
 
 void rp_fuse_consumers(const rp_pipeline *p) {
   rp_graph *g = p->graph;
-  bool *read = RP_NEW(g->arena, bool, g->nodes.count);
+  standing *all = RP_NEW(g->arena, standing, g->nodes.count);
   for (size_t i = 0; i < g->nodes.count; i++) {
     rp_node *node = g->nodes.items[i], *joined = NULL;
     rp_exprs loads = rp_node_loads(g, node);
     if ((node->kind == RP_KIND_MAP || node->kind == RP_KIND_REDUCE) && !belongs_to_reader(node))
-      joined = join_best(g, node, loads, read);
-    RP_EACH (load, loads)
-      if (producer_of(*load) && producer_of(*load) != joined)
-        read[producer_of(*load)->position] = true;
+      joined = join_best(g, node, loads, all);
+    standing *own = &all[joined ? joined->position : i];
+    RP_EACH (load, loads) {
+      if (!producer_of(*load) || producer_of(*load) == joined) continue;
+      standing *other = &all[producer_of(*load)->position];
+      other->read = true;
+      if (other->depth >= own->depth) own->depth = other->depth + 1;
+    }
   }
 }

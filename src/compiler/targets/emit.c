@@ -145,6 +145,13 @@ static uint64_t count_flops(const rp_node *node) {
          (node->kind == RP_KIND_CONTRACT ? 2 : rp_max((int64_t)node->folds.count, 1));
 }
 
+void rp_draft_join(rp_draft *step, const rp_node *node) {
+  rp_node *both = rp_node_copy(step->graph, step->node);
+  rp_node_add_origins(step->graph, both, node);
+  step->node = both;
+  step->joined_flops += count_flops(node);
+}
+
 static void add_step(tables *t, const rp_draft *draft) {
   rp_text nodes = {.arena = t->arena};
   RP_EACH (origin, draft->node->origins)
@@ -160,7 +167,7 @@ static void add_step(tables *t, const rp_draft *draft) {
                   .shared_bytes = draft->shared_bytes,
                   .control = draft->control,
                   .body_count = draft->body_count,
-                  .flops = count_flops(draft->node)};
+                  .flops = count_flops(draft->node) + draft->joined_flops};
   memcpy(step.grid, draft->grid, sizeof step.grid);
   memcpy(step.block, draft->block, sizeof step.block);
   memcpy(step.cluster, draft->cluster, sizeof step.cluster);

@@ -29,6 +29,7 @@ typedef struct rp_draft {
   rp_exprs sites;
   uint32_t grid[3], block[3], cluster[3], shared_bytes; // They start at 1x1x1 and 0.
   uint32_t control, body_count;
+  uint64_t joined_flops;
 } rp_draft;
 
 // What a port is besides a value. The first four are as in rp_port.
@@ -86,6 +87,8 @@ rp_emitter *rp_build_draft(rp_arena *arena, const rp_build_job *job);
 
 // Appends a step that does all or part of `node`. A node may take several.
 rp_draft *rp_emit_step(rp_emitter *e, const rp_node *node);
+// Credits the step with another node that it does as well.
+void rp_draft_join(rp_draft *step, const rp_node *node);
 // The position of `value` among the step's arguments, which adds it if it is new. A constant
 // becomes a packed weight, so to repack one, pass an rp_map of it. A value from rp_value_create is
 // scratch memory in the arena.

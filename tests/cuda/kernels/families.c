@@ -193,6 +193,21 @@ static rp_value *windows(rp_graph *g, rp_dtype type) {
   return convolve(g, x, 8, 1, 1, 1, type);
 }
 
+// Branches of one or two convolutions that need nothing of each other.
+static rp_value *branches(rp_graph *g, rp_dtype type) {
+  rp_value *x = random_input(g, type, SHAPE(1, 4, ONE_OF(6, 12), ONE_OF(9, 14)));
+  x = convolve(g, x, ONE_OF(32, 64, 192), 1, 1, 1, type);
+  const rp_shape *shape = SHAPE(1, 40, 12, 14);
+  rp_expr v[4], total = number(g, 0);
+  rp_vars(g, shape, 0, v);
+  for (int64_t count = ONE_OF(2, 3, 7); count--;) {
+    rp_value *y = convolve(g, x, ONE_OF(16, 40), 1, ONE_OF(1, 3), ONE_OF(1, 1, 2), type);
+    if (random_below(2)) y = convolve(g, y, ONE_OF(7, 24), 1, ONE_OF(1, 3), 1, type);
+    total = rp_add(g, total, rp_load(g, y, v));
+  }
+  return rp_map(g, type, shape, total);
+}
+
 static rp_value *convolutions(rp_graph *g, rp_dtype type) { return convolutions_of(g, type, 1); }
 static rp_value *depthwise(rp_graph *g, rp_dtype type) { return convolutions_of(g, type, 0); }
 
@@ -338,6 +353,8 @@ const family families[] = {{"product", .build = product},
                            {"small network", .build = small_network},
                            {"product into a norm", .build = product_into_norm},
                            {"convolutions", .build = convolutions},
+                           {"branches", .build = branches},
+                           {"split branches", branches, .knob = "split"},
                            {"shifted windows", windows, .knob = "shifted"},
                            {"streamed windows", windows, "teams", .multiprocessors = 2},
                            {"group norm", .build = group_norm},

@@ -142,7 +142,9 @@ void rp_cuda_attention(rp_emitter *e, const rp_node *node) {
   rp_cuda_source s;
   rp_printer *p = &s.body;
   rp_cuda_begin(&s, e, node);
-  rp_cuda_define_products(&s, element, t.is_short ? t.queries : t.group ? t.span : 0);
+  int columns = t.is_short ? t.queries : t.group ? t.span : 0;
+  rp_cuda_define_element(&s, element, columns);
+  if (columns) rp_cuda_declare_group(&s, element, columns);
   static const char *const names[] = {"QUERIES", "KEYS",    "CHANNELS", "DEPTH",
                                       "WARPS_Q", "WARPS_K", "SPAN",     "STAGES",
                                       "BULK",    "SPLIT",   "TURNS"};

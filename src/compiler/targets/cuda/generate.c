@@ -11,7 +11,7 @@ static bool draft_special(rp_emitter *e, rp_node *node, bool *taken) {
   else if (node->kind == RP_KIND_ATTENTION)
     rp_cuda_attention(e, node);
   else
-    return rp_cuda_product(e, node);
+    return rp_cuda_product(e, node, taken);
   return true;
 }
 

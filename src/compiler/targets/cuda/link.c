@@ -90,11 +90,14 @@ static void take_role(rp_cuda_source *s, role r) {
 static void prefetch(rp_cuda_source *s, const rp_cuda_source *later) {
   enum { FEWEST_BYTES = 1 << 14, MOST_FOR_A_BLOCK = 80 << 10 };
   int64_t blocks = rp_min(step_of(s)->grid[0], s->emitter->target->multiprocessors);
-  int64_t bytes = later->weights && !later->staged ? (int64_t)rp_value_bytes(later->weights) : 0;
-  if (bytes >= FEWEST_BYTES)
-    rp_text_add(&s->opening, "  prefetch_weights<%" PRId64 ", %" PRId64 ">(a%u);\n",
-                rp_min(bytes, blocks * MOST_FOR_A_BLOCK), blocks,
-                rp_draft_use(s->body.step, later->weights, RP_ACCESS_PREFETCH));
+  int64_t left = later->staged ? 0 : blocks * MOST_FOR_A_BLOCK;
+  RP_EACH (weights, later->weights) {
+    int64_t bytes = rp_min((int64_t)rp_value_bytes(*weights), left);
+    if (bytes < FEWEST_BYTES) continue;
+    rp_text_add(&s->opening, "  prefetch_weights<%" PRId64 ", %" PRId64 ">(a%u);\n", bytes, blocks,
+                rp_draft_use(s->body.step, *weights, RP_ACCESS_PREFETCH));
+    left -= bytes;
+  }
 }
 
 // The next step starts as late as still hides its launch, since it may pile up, and its requests
@@ -104,12 +107,13 @@ static int launch_time(const rp_cuda_source *s, const rp_cuda_source *next, role
   const float SHORT = 2, LONG = 2.5F; // Microseconds.
   bool safe = next_role != HOLDS_NOTHING || step_of(next)->grid[0] <= FEW_BLOCKS;
   bool brief =
-      s->microseconds < LONG && (s->tuned ? s->weights != NULL : next->microseconds < LONG);
+      s->microseconds < LONG && (s->tuned ? s->weights.count > 0 : next->microseconds < LONG);
   if ((s->hurried && next->hurried) ||
       (safe && (brief || fmaxf(s->microseconds, next->microseconds) < SHORT)))
     return AT_START;
-  return s->tuned && s->weights && next->weights && s->microseconds > LONG ? NEAR_LAST_REQUEST
-                                                                           : AFTER_WAIT;
+  return s->tuned && s->weights.count && next->weights.count && s->microseconds > LONG
+             ? NEAR_LAST_REQUEST
+             : AFTER_WAIT;
 }
 
 // A staged step needs the time of several plain ones to fetch its weights.

@@ -35,10 +35,12 @@ static void stage_weights(rp_printer *p, rp_loops *l) {
 
 void rp_cuda_note_weights(rp_cuda_source *s, const rp_node *node) {
   rp_exprs loads = rp_node_loads(s->emitter->graph, node);
-  RP_EACH (load, loads)
-    if ((*load)->traits == RP_HAS_LOAD && (*load)->vars & rp_inner_vars(node) &&
-        (!s->weights || rp_value_bytes((*load)->value) > rp_value_bytes(s->weights)))
-      s->weights = (*load)->value;
+  RP_EACH (load, loads) {
+    rp_value *value = (*load)->value;
+    if ((*load)->traits != RP_HAS_LOAD || !((*load)->vars & rp_inner_vars(node))) continue;
+    if (!s->weights.count) RP_PUSH(s->emitter->graph->arena, s->weights, value);
+    if (rp_value_bytes(value) > rp_value_bytes(*s->weights.items)) *s->weights.items = value;
+  }
 }
 
 void rp_cuda_bundle(rp_emitter *e, const rp_node *node, rp_bundle bundle) {

@@ -8,38 +8,43 @@ void rp_cuda_begin(rp_cuda_source *s, rp_emitter *e, const rp_node *node) {
 }
 
 void rp_cuda_begin_at(rp_cuda_source *s, rp_emitter *e, rp_draft *step) {
-  *s = (rp_cuda_source){e, .definitions.arena = e->graph->arena, .opening.arena = e->graph->arena};
+  const rp_text empty = {.arena = e->graph->arena};
+  *s = (rp_cuda_source){e, .definitions = empty, .declarations = empty, .opening = empty};
   rp_printer_init(&s->body, step);
   rp_cuda_define(s, "DEPENDENT_LAUNCH", !!(e->target->features & RP_FEATURE_DEPENDENT_LAUNCH));
 }
 
+static void add_number(rp_text *text, const char *name, int64_t value) {
+  rp_text_add(text, "constexpr int %s = %" PRId64 ";\n", name, value);
+}
 void rp_cuda_define(rp_cuda_source *s, const char *name, int64_t value) {
-  rp_text_add(&s->definitions, "constexpr int %s = %" PRId64 ";\n", name, value);
+  add_number(&s->definitions, name, value);
+}
+void rp_cuda_declare(rp_cuda_source *s, const char *name, int64_t value) {
+  add_number(&s->declarations, name, value);
 }
 
-void rp_cuda_define_products(rp_cuda_source *s, rp_tile_element element, int columns) {
+void rp_cuda_define_element(rp_cuda_source *s, rp_tile_element element, bool groups) {
   static const char *const names[] = {"f32", "tf32", "f16", "bf16"};
-  rp_text *text = &s->definitions;
-  const char *type = names[element];
   rp_cuda_define(s, "ELEMENT_NUMBER", element);
-  if (!columns) return;
+  if (groups) rp_text_add(&s->definitions, "#define GROUP_TYPE \"%s\"\n", names[element]);
+  rp_text_add(&s->declarations, "#include \"tile.cuh\"\n");
+}
+
+void rp_cuda_declare_group(rp_cuda_source *s, rp_tile_element element, int columns) {
+  rp_text *text = &s->declarations;
   int sums = columns / 2;
-  bool wide = element == RP_ELEMENT_TF32;
-  rp_text_add(text, "#define GROUP_COLUMNS %d\n", columns);
-  rp_text_add(text, "#define GROUP_TYPE \"%s\"\n#define GROUP_ADDS \"%%%d\"\n", type, sums + 2);
-  rp_text_add(text, "#define GROUP_PRODUCT \"m64n%dk%d.f32.%s.%s {", columns, wide ? 8 : 16, type,
-              type);
+  rp_text_add(text, "GROUP_PRODUCT(%d, %d, \"{", columns, element == RP_ELEMENT_TF32 ? 8 : 16);
   for (int i = 0; i < sums; i++) rp_text_add(text, "%s%%%d", i ? "," : "", i);
-  rp_text_add(text, "}, %%%d, %%%d, p, 1, 1\"\n#define GROUP_SUMS(d) ", sums, sums + 1);
-  for (int i = 0; i < sums; i++)
-    rp_text_add(text, "%s\"+f\"(d[%d][%d])", i ? "," : "", i / 4, i % 4);
-  rp_text_add(text, "\n");
+  rp_text_add(text, "}, %%%d, %%%d\", \"%%%d\"", sums, sums + 1, sums + 2);
+  for (int i = 0; i < sums; i++) rp_text_add(text, ", \"+f\"(d[%d][%d])", i / 4, i % 4);
+  rp_text_add(text, ")\n");
 }
 
 void rp_cuda_end(rp_cuda_source *s, const char *name, const char *header, int resident) {
   rp_draft *step = s->body.step;
   s->name = name;
-  s->header = header;
+  if (header) rp_text_add(&s->declarations, "#include \"%s\"\n", header);
   s->most_registers = (int)rp_min(512 / rp_ceil_div(step->block[0] * resident, 128) / 8 * 8, 255);
   rp_cuda_define(s, "THREADS", step->block[0]);
   rp_cuda_define(s, "SHARED_BYTES", step->shared_bytes);
@@ -49,8 +54,8 @@ void rp_cuda_end(rp_cuda_source *s, const char *name, const char *header, int re
 void rp_cuda_finish(rp_cuda_source *s) {
   rp_draft *step = s->body.step;
   rp_text *text = &s->definitions;
-  rp_text_add(text, "#include \"%s\"\n\nextern \"C\" __global__ void __maxnreg__(%d) step(",
-              s->header, s->most_registers);
+  rp_text_add(text, "%s\nextern \"C\" __global__ void __maxnreg__(%d) step(", s->declarations.chars,
+              s->most_registers);
   for (size_t i = 0; i < step->maps.count; i++)
     rp_text_add(text, "const __grid_constant__ TensorMap m%zu, ", i);
   for (size_t i = 0; i < step->args.count; i++) rp_text_add(text, "char *a%zu, ", i);

@@ -20,27 +20,30 @@ static inline rp_dtype rp_element_type(rp_tile_element element) {
 typedef struct rp_cuda_source {
   rp_emitter *emitter;
   rp_printer body;
-  rp_text definitions, opening;
-  const char *name, *header;
+  rp_text definitions, declarations, opening; // Before the headers, among them, before the body.
+  const char *name;
   int registers, most_registers; // What a thread needs, or 0 if that is unknown, and may have.
   bool tuned;                    // Whether that need is known well enough to hold it to.
   bool staged;                   // See kernels/staged.cuh.
   bool hurried; // It holds no more than it needs and lets the next start at once, for a staged
                 // step's sake.
-  float microseconds; // Estimated.
-  rp_value *weights;  // The packed weight that it reads whole, if any.
+  float microseconds;          // Estimated.
+  RP_LIST(rp_value *) weights; // Packed ones that it reads whole.
 } rp_cuda_source;
 
 // Appends a step for `node`, which is `body.step`.
 void rp_cuda_begin(rp_cuda_source *s, rp_emitter *e, const rp_node *node);
 void rp_cuda_begin_at(rp_cuda_source *s, rp_emitter *e, rp_draft *step);
 void rp_cuda_define(rp_cuda_source *s, const char *name, int64_t value);
-// Defines ELEMENT and, unless `columns` is 0, the parts of a warpgroup product of that width.
-void rp_cuda_define_products(rp_cuda_source *s, rp_tile_element element, int columns);
+void rp_cuda_declare(rp_cuda_source *s, const char *name, int64_t value);
+// Includes tile.cuh for this element, with or without warpgroup products.
+void rp_cuda_define_element(rp_cuda_source *s, rp_tile_element element, bool groups);
+// Declares group_product for this width.
+void rp_cuda_declare_group(rp_cuda_source *s, rp_tile_element element, int columns);
 // Keeps in `weights` the largest that a plain node's folds read.
 void rp_cuda_note_weights(rp_cuda_source *s, const rp_node *node);
-// Leaves the step for rp_cuda_link. `resident` blocks must fit a multiprocessor's
-// registers.
+// Leaves the step for rp_cuda_link. `header` may be NULL. `resident` blocks must fit a
+// multiprocessor's registers.
 void rp_cuda_end(rp_cuda_source *s, const char *name, const char *header, int resident);
 // Gives the steps from `first` on their kernels, still as sources.
 void rp_cuda_link(rp_emitter *e, size_t first);
@@ -54,8 +57,8 @@ void rp_cuda_compile(rp_emitter *e, size_t first);
 // Each drafts the steps of one node.
 void rp_cuda_bundle(rp_emitter *e, const rp_node *node, rp_bundle bundle);
 void rp_cuda_plain(rp_emitter *e, const rp_node *node);
-// False if the node is no product that the tuned kernel suits.
-bool rp_cuda_product(rp_emitter *e, rp_node *node);
+// False if the node is no product that the tuned kernel suits. Else see rp_drafters.
+bool rp_cuda_product(rp_emitter *e, rp_node *node, bool *taken);
 void rp_cuda_attention(rp_emitter *e, const rp_node *node);
 void rp_cuda_routine(rp_emitter *e, const rp_routine *routine, rp_draft *step);
 bool rp_cuda_takes_attention(rp_emitter *e, const rp_node *node);

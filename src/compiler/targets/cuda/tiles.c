@@ -111,10 +111,23 @@ static double step_cycles(const rp_product *p, const rp_tiles *t) {
   return fmax(rows * columns / 12 + reads * 0.6, reads * 4) * (1 + 1 / busy);
 }
 
-// The constants are cycles, fitted to the steps of whole models on an H200.
-static double estimate(const rp_target *target, const rp_product *p, const rp_tiles *t) {
+static double microseconds_of(double cycles) { return cycles / 1950; }
+
+static double weights_cycles(const rp_product *p) {
+  int64_t rows = p->weight[0] * p->rows[0] + p->weight[1] * p->rows[1];
+  return (double)(p->batch * rows * p->steps) * 32 / 2000;
+}
+float rp_tiles_weights_time(const rp_product *p) {
+  return (float)microseconds_of(weights_cycles(p));
+}
+
+// The constants are cycles, fitted to the steps of whole models on an H200. Products `abreast`
+// keep the multiprocessors busy that this one leaves.
+static double estimate(const rp_target *target, const rp_product *p, const rp_tiles *t,
+                       bool abreast) {
   double blocks = (double)rp_tiles_blocks(p, t), chunks = (double)chunks_of(p, t);
-  double units = fmin(blocks, (double)rp_cluster_wave(target, t->deferred ? 1 : t->split));
+  double wave = (double)rp_cluster_wave(target, rp_tiles_cluster(t)),
+         units = abreast ? wave : fmin(blocks, wave);
   double each = ceil(blocks / units), overlapped = fmin(each, rp_tiles_resident(target, p, t));
   double steps = (double)rp_min(rp_tiles_steps(p, t), t->panels * rp_tiles_panel_steps(p, t));
   double bandwidth = fmin(62, (t->bulk ? 6500 : each == 1 ? 4400 : 3200) / units);
@@ -122,7 +135,7 @@ static double estimate(const rp_target *target, const rp_product *p, const rp_ti
                rp_tiles_shared_bytes(p, t) <= rp_cuda_half_memory(target);
   bool turns =
       rp_tiles_registers(p, t) <= rp_cuda_registers_beside(t->threads) && t->threads >= 256;
-  double bytes = 0, issue = 0, weights = 0, before = 0;
+  double bytes = 0, issue = 0, before = 0;
   for (int axis = 0; axis < 2; axis++) {
     int side = axis ^ t->swap;
     double tile =
@@ -130,7 +143,6 @@ static double estimate(const rp_target *target, const rp_product *p, const rp_ti
            all = (double)(p->batch * p->rows[side] * p->steps) * 32;
     rp_route route = t->pack ? RP_ROUTE_BULK : p->routes[side];
     bytes += tile * (p->weight[side] && early ? 1 - 0.78 * t->stages / chunks : 1);
-    weights += p->weight[side] ? all : 0;
     if (!t->bulk) issue += tile / 16 * (route >= RP_ROUTE_COPY ? 0.12 : 1.0);
     if (route < RP_ROUTE_COPY)
       issue += (route == RP_ROUTE_ACROSS ? 900 : 300) * t->panels / overlapped;
@@ -154,12 +166,12 @@ static double estimate(const rp_target *target, const rp_product *p, const rp_ti
   double cycles =
       each * (fmax(work, epilogue) + fmin(work, epilogue) / overlapped) +
       latency * ceil(each / overlapped) * (each > overlapped && overlapped > 1 ? 1.3 : 1);
-  cycles = fmax(cycles, weights / 2000 + (early ? 0 : 1200)) +
+  cycles = fmax(cycles, weights_cycles(p) + (early ? 0 : 1200)) +
            (!early  ? 900
             : turns ? 0
                     : 300) +
            t->threads * 0.5;
-  return 0.45 + (cycles + before) / 1950;
+  return 0.45 + microseconds_of(cycles + before);
 }
 
 void rp_offer_tiles(rp_emitter *e, rp_menu *menu, const rp_tiles *t, double microseconds) {
@@ -182,7 +194,7 @@ static void offer_stages(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_t
     while (t.stages >= fewest && rp_tiles_shared_bytes(p, &t) > room);
     if (t.stages < fewest) return;
     if (rp_tiles_resident(e->target, p, &t))
-      rp_offer_tiles(e, menu, &t, estimate(e->target, p, &t));
+      rp_offer_tiles(e, menu, &t, estimate(e->target, p, &t, false));
   }
 }
 
@@ -256,7 +268,7 @@ static void offer(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_tiles t)
     }
 }
 
-rp_tiles rp_choose_tiles(rp_emitter *e, const rp_product *p) {
+static rp_menu *menu_of(rp_emitter *e, const rp_product *p) {
   static const char *const elements[] = {"fp32", "tf32", "fp16", "bf16"};
   static const char *const routes[] = {"down", "across", "copy", "bulk", "weight"};
   const rp_windows *w = &p->windows;
@@ -280,9 +292,63 @@ rp_tiles rp_choose_tiles(rp_emitter *e, const rp_product *p) {
     offer(e, menu, p, (rp_tiles){.shifted = shifted});
     rp_offer_streams(e, menu, p, shifted);
   }
-  const rp_choice *choice = rp_menu_choose(e, menu);
+  return menu;
+}
+
+static rp_tiles tiles_of(const rp_choice *choice) {
   settings s;
   for (int i = 0; i < knobs.count; i++) s.knobs[i] = choice->knobs[i];
   s.tiles.microseconds = choice->microseconds;
   return s.tiles;
+}
+
+// The tilings that can share a step, with blocks of the room's sort in any number.
+static const rp_menu *menu_abreast(rp_emitter *e, const rp_product *p, rp_tiles_room room) {
+  const rp_target *target = e->target;
+  const rp_menu *alone = menu_of(e, p);
+  rp_menu *menu =
+      rp_menu_for(e,
+                  rp_arena_format(e->graph->arena, "%s, abreast, %d threads, clusters of %d",
+                                  alone->signature, room.threads, room.cluster),
+                  &knobs);
+  if (menu->least) return menu;
+  RP_EACH (choice, alone->choices) {
+    rp_tiles t = tiles_of(choice);
+    if (!t.teams && t.threads == room.threads &&
+        (rp_tiles_cluster(&t) == 1 || t.split == room.cluster) &&
+        rp_tiles_blocks(p, &t) < target->multiprocessors &&
+        (!(target->features & RP_FEATURE_DEPENDENT_LAUNCH) ||
+         rp_tiles_shared_bytes(p, &t) <= rp_cuda_half_memory(target)))
+      rp_offer_tiles(e, menu, &t, estimate(target, p, &t, true));
+  }
+  rp_menu_least(menu);
+  return menu;
+}
+
+float rp_tiles_time(rp_emitter *e, const rp_product *p) { return rp_menu_least(menu_of(e, p)); }
+
+float *rp_tiles_times(rp_emitter *e, const rp_product *p, rp_tiles_room room) {
+  float *times = RP_NEW(e->graph->arena, float, (size_t)room.blocks + 1);
+  const rp_menu *menu = menu_abreast(e, p, room);
+  RP_EACH (choice, menu->choices) {
+    rp_tiles t = tiles_of(choice);
+    int64_t blocks = rp_tiles_blocks(p, &t);
+    if (blocks <= room.blocks && (!times[blocks] || t.microseconds < times[blocks]))
+      times[blocks] = t.microseconds;
+  }
+  return times;
+}
+
+rp_tiles rp_choose_tiles(rp_emitter *e, const rp_product *p, rp_tiles_room room) {
+  if (!room.blocks) return tiles_of(rp_menu_choose(e, menu_of(e, p)));
+  const rp_menu *all = menu_abreast(e, p, room);
+  rp_menu *menu = rp_menu_for(
+      e, rp_arena_format(e->graph->arena, "%s, in %d blocks", all->signature, room.blocks), &knobs);
+  bool fresh = !menu->choices.count;
+  RP_EACH (choice, all->choices) {
+    rp_tiles t = tiles_of(choice);
+    if (fresh && rp_tiles_blocks(p, &t) <= room.blocks)
+      RP_PUSH(e->graph->arena, menu->choices, *choice);
+  }
+  return tiles_of(rp_menu_choose(e, menu));
 }

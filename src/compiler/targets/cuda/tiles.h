@@ -34,7 +34,19 @@ typedef struct rp_tiles {
   float microseconds;
 } rp_tiles;
 
-rp_tiles rp_choose_tiles(rp_emitter *e, const rp_product *p);
+// What a product has of a step that it shares. Its blocks are in clusters of that size, or in none.
+// All 0 for a step of its own.
+typedef struct rp_tiles_room {
+  int blocks, threads, cluster;
+} rp_tiles_room;
+
+rp_tiles rp_choose_tiles(rp_emitter *e, const rp_product *p, rp_tiles_room room);
+// Estimates that no tuning changes: the least of a step of its own, the least for each number of
+// blocks up to the room's, or 0, and the time that its weights take to come from memory.
+float rp_tiles_time(rp_emitter *e, const rp_product *p);
+float *rp_tiles_times(rp_emitter *e, const rp_product *p, rp_tiles_room room);
+float rp_tiles_weights_time(const rp_product *p);
+static inline int rp_tiles_cluster(const rp_tiles *t) { return t->deferred ? 1 : t->split; }
 // Whether the copy engine can load both operands.
 bool rp_tiles_mapped(const rp_target *target, const rp_product *p, const rp_tiles *t);
 // Along P or Q: the operand's rows, its tiles, and the shared memory that it takes for a chunk.

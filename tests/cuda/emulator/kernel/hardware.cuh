@@ -136,7 +136,7 @@ DEVICE void send_4(char *to, u64 *barrier, int rank, u32 word) {
   emu_send(to, barrier, rank, &word, 4);
 }
 
-#ifdef GROUP_COLUMNS
+#ifdef GROUP_TYPE
 #ifndef __CUDA_ARCH_FEAT_SM90_ALL
 #error "wgmma needs sm_90a"
 #endif
@@ -150,12 +150,14 @@ template <int PENDING> DEVICE void group_wait() { emu_group_wait(PENDING); }
 DEVICE void group_pin(float &) {}
 DEVICE void group_pin(u32 &) {}
 
-template <Element ELEMENT, bool TRANSPOSED = false>
-DEVICE void group_product(float (&d)[GROUP_COLUMNS / 8][4], u64 a, u64 b, bool adds) {
-  struct emu_group_product product = {
-      emu_element_of<ELEMENT>(), GROUP_COLUMNS, adds, false, d[0], nullptr, a, b, TRANSPOSED};
-  emu_group_product(&product);
-}
+#define GROUP_PRODUCT(columns, ...)                                                                \
+  constexpr int GROUP_COLUMNS = columns;                                                           \
+  template <Element ELEMENT, bool TRANSPOSED = false>                                              \
+  DEVICE void group_product(float(&d)[columns / 8][4], u64 a, u64 b, bool adds) {                  \
+    struct emu_group_product product = {                                                           \
+        emu_element_of<ELEMENT>(), columns, adds, false, d[0], nullptr, a, b, TRANSPOSED};         \
+    emu_group_product(&product);                                                                   \
+  }
 template <Element ELEMENT> DEVICE void group_product_across(float (*d)[4], Words a, u64 b) {
   struct emu_group_product product = {emu_element_of<ELEMENT>(), 64, true, true, d[0], &a.x, 0, b};
   emu_group_product(&product);

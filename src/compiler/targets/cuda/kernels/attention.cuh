@@ -30,7 +30,7 @@ static_assert(THREADS == 32 * WARPS_Q * WARPS_K && SPAN % 16 == 0 && AHEAD > 0, 
 static_assert(ceil_div(KEYS, TILE_K) % SPLIT == 0 && TILE_Q % SPLIT == 0, "even shares");
 static_assert(BARRIERS_AT >= Q_BYTES + STAGES * STAGE_BYTES, "the stages fit");
 static_assert(BARRIERS_AT >= WARPS_K * TILE_Q * PITCH * 4, "the sums fit");
-#ifdef GROUP_COLUMNS
+#ifdef GROUP_TYPE
 static_assert(WARPS_Q % 4 == 0 && WIDTH % 64 == 0 && SPAN == GROUP_COLUMNS, "whole warpgroups");
 #endif
 
@@ -128,14 +128,14 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
       at.await_filled();
     } else {
       copy_wait<AHEAD - 1>();
-#ifdef GROUP_COLUMNS
+#ifdef GROUP_TYPE
       group_publish();
 #endif
       __syncthreads();
     }
     if (TURNS && !tile) turns().await(warp / 4, 0);
     if (!TURNS && (RING || !BULK)) request(RING ? tile + AHEAD : TILES, load_k, load_v);
-#ifdef GROUP_COLUMNS
+#ifdef GROUP_TYPE
     u32 q = group_tile(shared_memory() + first_query / 64 * 64 * 128);
     u32 k = group_tile(keys_at(at) + first_key * 128);
     group_pin(scores[0]);
@@ -222,7 +222,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
       }
     }
     char *tile_v = keys_at(at) + K_BYTES;
-#ifdef GROUP_COLUMNS
+#ifdef GROUP_TYPE
     u32 v = group_tile(tile_v + first_key * 128);
 #pragma unroll
     for (Words &words : shares)
@@ -289,7 +289,7 @@ struct Block : Results<TILE_Q, WIDTH, QUERIES, CHANNELS, LANES, SPLIT> {
 
   // The sums take the place of the tiles, in every block of the cluster.
   DEVICE void finish() {
-#ifdef GROUP_COLUMNS
+#ifdef GROUP_TYPE
     if (TURNS) turns().pass_on(warp / 4), group_wait<0>(), group_pin(values);
 #endif
     __syncthreads();

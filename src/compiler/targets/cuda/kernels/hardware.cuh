@@ -352,13 +352,8 @@ DEVICE void send_16(char *to, u64 *barrier, int rank, Words v) {
 #undef SEND
 
 // Warpgroup products, on sm_90a. They run asynchronously on tiles whose rows are 128 swizzled
-// bytes. An asm statement cannot be made by a template, so the source spells out the parts of one:
-//   GROUP_COLUMNS    48
-//   GROUP_TYPE       "f16"
-//   GROUP_PRODUCT    "m64n48k16.f32.f16.f16 {%0,...,%23}, %24, %25, p, 1, 1"
-//   GROUP_ADDS       "%26"
-//   GROUP_SUMS(d)    "+f"(d[0][0]), ..., "+f"(d[5][3])
-#ifdef GROUP_COLUMNS
+// bytes. The source defines GROUP_TYPE, as "f16".
+#ifdef GROUP_TYPE
 
 // A warpgroup gives up all but COUNT of each thread's registers, or waits until it has that many.
 template <int COUNT> DEVICE void group_keep_registers() {
@@ -379,23 +374,27 @@ template <int PENDING> DEVICE void group_wait() {
 DEVICE void group_pin(float &sum) { asm volatile("" : "+f"(sum)::"memory"); }
 DEVICE void group_pin(u32 &word) { asm volatile("" : "+r"(word)::"memory"); }
 
-// d = a * b, plus d if `adds`: 64 rows of a, GROUP_COLUMNS rows of b, and 32 bytes of each. If `a`
-// is TRANSPOSED, which takes 16-bit elements, it is 16 rows of depth by 64 columns.
-template <Element ELEMENT, bool TRANSPOSED = false>
-DEVICE void group_product(float (&d)[GROUP_COLUMNS / 8][4], u64 a, u64 b, bool adds) {
-#define PRODUCT(layouts)                                                                           \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, " GROUP_ADDS ", 0;"                                  \
-               " wgmma.mma_async.sync.aligned." GROUP_PRODUCT layouts ";}"                         \
-               : GROUP_SUMS(d)                                                                     \
+// d = a * b, plus d if `adds`: 64 rows of a, `columns` rows of b, and 32 bytes of each. If `a` is
+// TRANSPOSED, which takes 16-bit elements, it is 16 rows of depth by 64 columns.
+// An asm statement cannot be made by a template, so the source spells out the parts of one:
+//   GROUP_PRODUCT(48, 16, "{%0,...,%23}, %24, %25", "%26", "+f"(d[0][0]), ..., "+f"(d[5][3]))
+#define GROUP_PRODUCT(columns, ...)                                                                \
+  constexpr int GROUP_COLUMNS = columns;                                                           \
+  template <Element ELEMENT, bool TRANSPOSED = false>                                              \
+  DEVICE void group_product(float(&d)[columns / 8][4], u64 a, u64 b, bool adds) {                  \
+    if constexpr (ELEMENT == TF32)                                                                 \
+      GROUP_STATEMENT("", columns, __VA_ARGS__);                                                   \
+    else if constexpr (TRANSPOSED)                                                                 \
+      GROUP_STATEMENT(", 1, 0", columns, __VA_ARGS__);                                             \
+    else                                                                                           \
+      GROUP_STATEMENT(", 0, 0", columns, __VA_ARGS__);                                             \
+  }
+#define GROUP_STATEMENT(layouts, columns, depth, operands, flag, ...)                              \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, " flag                                               \
+               ", 0; wgmma.mma_async.sync.aligned.m64n" #columns "k" #depth ".f32." GROUP_TYPE     \
+               "." GROUP_TYPE " " operands ", p, 1, 1" layouts ";}"                                \
+               : __VA_ARGS__                                                                       \
                : "l"(a), "l"(b), "r"((int)adds))
-  if constexpr (ELEMENT == TF32)
-    PRODUCT("");
-  else if constexpr (TRANSPOSED)
-    PRODUCT(", 1, 0");
-  else
-    PRODUCT(", 0, 0");
-#undef PRODUCT
-}
 
 // d += a * b with a in registers, as for warp_product, and b as 16 rows of depth by 64 columns.
 template <Element ELEMENT> DEVICE void group_product_across(float (*d)[4], Words a, u64 b) {

@@ -14,8 +14,8 @@
 // The taps in one row of a filter read the same pixels, a few apart. So a shifted operand is loaded
 // once for a chunk, whose panels are those taps, and each panel starts SHIFT rows after the last.
 // Its rows include the image's padding, whose results are dropped.
-#pragma once
-#include "tile.cuh"
+//
+// This file and the kernel's are included after tile.cuh, once in each product's namespace.
 
 template <int TILE, int SHIFT> struct Side {
   static constexpr int BOXES = SHIFT ? 1 : PANELS, BOX_ROWS = TILE + (PANELS - 1) * SHIFT;
@@ -53,10 +53,10 @@ DEVICE int line_of(u32 row) {
 }
 DEVICE bool gives_line(u32 row) { return row % IMAGE_PITCH < IMAGE_WIDTH; }
 
-#ifdef GROUP_COLUMNS
+#ifdef GROUP_TYPE
 // Starts a warpgroup's products of a chunk, of the rows that group_tile gave as `p` and `q`.
-template <int DOWN>
-DEVICE void group_chunk(float (&d)[DOWN][GROUP_COLUMNS / 8][4], u32 p, u32 q, bool adds) {
+template <int DOWN, int ACROSS>
+DEVICE void group_chunk(float (&d)[DOWN][ACROSS][4], u32 p, u32 q, bool adds) {
   group_begin();
 #pragma unroll
   for (int step = 0; step < STEPS; step++)

@@ -4,6 +4,7 @@
 //
 // The printed kernel calls `start`, asks for what its epilogue reads, calls `multiply`, and then
 // `sums` in each pass. Beside what operands.cuh lists, it defines:
+//   FIRST_BLOCK              those before it are other products'
 //   MATH                     which unit multiplies
 //   WARPS_P, WARPS_Q, WARPS_K  how the first warps divide a block's rows and each chunk's depth
 //   SPLIT, CLUSTER           the blocks that divide the chunks, and whether they add up their sums
@@ -12,7 +13,6 @@
 //   DOWN_P, DOWN_Q           see fill_tile
 //   ALONG_P, LANES           whether the output is contiguous along P; see Results
 //   ONE_WAVE                 whether all blocks run at once
-#pragma once
 #include "operands.cuh"
 
 enum Math { CORES, WARP, WARPGROUP };
@@ -68,8 +68,8 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
 
   DEVICE Block() {
     if (LAUNCH_AT == AT_START) launch_next();
-    u32 tile = (u32)block_index() / SPLIT;
-    part = blockIdx.x % SPLIT;
+    u32 number = block_index() - FIRST_BLOCK, tile = number / SPLIT;
+    part = number % SPLIT;
     share = CLUSTER ? part : 0;
     tile_p = (P_FIRST ? tile : tile / TILES_Q) % TILES_P;
     tile_q = (P_FIRST ? tile / TILES_P : tile) % TILES_Q;
@@ -202,7 +202,7 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
   }
 
   DEVICE void multiply_chunk(Sums &d, u32 stage) const {
-#ifdef GROUP_COLUMNS
+#ifdef GROUP_TYPE
     u32 a = group_tile(stage_p(0) + warp_row() / 64 * 64 * 128) + stage * (STAGE_BYTES / 16);
     u32 b = group_tile(stage_q(0) + warp_column() * 128) + stage * (STAGE_BYTES / 16);
     group_chunk(d, a, b, true);
@@ -230,7 +230,7 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
   }
 
   DEVICE void finish_products(Sums &d) const {
-#ifdef GROUP_COLUMNS
+#ifdef GROUP_TYPE
     group_wait<0>();
     group_pin(d);
 #endif
@@ -266,7 +266,7 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
 #pragma unroll 1
     for (int chunk = 0; chunk < chunks; chunk++, at.advance(), ahead.advance()) {
       copy_wait<AHEAD - 1>();
-#ifdef GROUP_COLUMNS
+#ifdef GROUP_TYPE
       group_publish();
 #endif
       __syncthreads();
@@ -350,7 +350,7 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
 
   template <class P, class Q> DEVICE void multiply(P load_p, Q load_q) const {
     Sums d = {};
-#ifdef GROUP_COLUMNS
+#ifdef GROUP_TYPE
     group_pin(d);
 #endif
     if constexpr (BULK)

@@ -10,7 +10,6 @@
 //   REGISTERS                what each of their threads takes, or 0 if it has enough from the start
 //   HELD                     whether a block keeps to one tile of Q, and loads it once
 //   SLICE, LANES             the columns that a warp finishes at a time, and a thread's share
-#pragma once
 #include "operands.cuh"
 
 constexpr int TEAM_WARPS = TEAMS * WARPS_P, DOWN = TILE_P / WARPS_P / 16;

@@ -62,7 +62,7 @@ DEVICE void warp_products(float (*d)[ACROSS][4], const Words *a, char *tile, int
   }
 }
 
-#ifdef GROUP_COLUMNS
+#ifdef GROUP_TYPE
 // The low word of a descriptor of the rows from `at` on, where each 8 take 1024 bytes. Adding 1
 // moves it by 16 bytes.
 DEVICE u32 group_tile(const char *at) { return (shared_address(at) & 0x3ffff) >> 4 | 64 << 16; }

@@ -1,0 +1,25 @@
+// Contractions on their way to the tuned product kernels.
+#ifndef RP_TARGETS_CUDA_PRODUCT_H
+#define RP_TARGETS_CUDA_PRODUCT_H
+
+#include "compiler/targets/cuda/tiles.h"
+
+typedef struct rp_tiled {
+  rp_node *source, *node; // They differ for a gated unit, whose two products are one in `node`.
+  rp_contraction c;       // Of `node`.
+  rp_group results[2];    // Along m and n, of `source`.
+  rp_operand sides[2];
+  rp_product product;
+  rp_tiles tiles;
+} rp_tiled;
+
+// Sets all but `tiles`, and leaves the graph as it is. False if the kernels do not suit the node.
+bool rp_plan_product(rp_emitter *e, rp_node *node, rp_tiled *t);
+
+// Products that need nothing of each other share a step, each on its own blocks.
+enum { RP_MOST_ABREAST = 6 };
+// Adds later products to the first where that saves time, and sets `taken` at their positions. It
+// chooses the tiles of all, puts those in clusters first, and gives their count.
+int rp_plan_abreast(rp_emitter *e, rp_tiled *all, bool *taken);
+
+#endif

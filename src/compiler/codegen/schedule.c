@@ -15,10 +15,25 @@ typedef struct {
   int32_t lanes, repeats, width; // Motions along those loops.
   int32_t inner;                 // Whether it moves with any inner loop.
   int32_t window, window_step;   // An inner loop that covers the same elements as the repeats.
+  int64_t alike;                 // Neighbouring lanes that have one element, as in an enlarging.
   int64_t elements;
 } access;
 
 typedef RP_LIST(access) accesses;
+
+static int64_t lanes_alike(const rp_loops *l, rp_expr offset) {
+  int var = rp_var_from_end(&l->outer, 0);
+  if (rp_motion_along(offset, var) != RP_FAR) return 1;
+  rp_affine sum;
+  rp_affine_of(offset, &sum);
+  int64_t alike = l->node->extents[var];
+  for (const struct rp_term *t = sum.terms; t < sum.terms + sum.count; t++)
+    if (t->atom->vars >> var & 1)
+      alike = t->atom->vars == UINT64_C(1) << var && rp_fits_int(t->atom)
+                  ? alike / (t->atom->hi - t->atom->lo + 1)
+                  : 0;
+  return rp_max(alike, 1);
+}
 
 static access describe(const rp_loops *l, const rp_value *value, rp_expr offset) {
   int repeated = rp_var_from_end(&l->outer, 1);
@@ -28,6 +43,7 @@ static access describe(const rp_loops *l, const rp_value *value, rp_expr offset)
               .repeats = rp_motion_along(offset, repeated),
               .width = rp_motion_along(offset, rp_var_from_end(&l->inner, 0)),
               .inner = (offset->vars & rp_inner_vars(l->node)) != 0,
+              .alike = lanes_alike(l, offset),
               .elements =
                   rp_min(rp_node_points(l->node, offset->vars & ~rp_group_vars(&l->room.apart)),
                          rp_shape_elements(&value->shape))};
@@ -76,7 +92,7 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
                                                                       : 1);
     double issued = count * a->size / fmin(run, 16);
     rp_motion across = (rp_motion)(by_outer ? a->lanes : a->width);
-    double lines = across == RP_FAR      ? 32
+    double lines = across == RP_FAR ? (by_outer ? fmin(32.0 * l->lanes / (double)a->alike, 32) : 32)
                    : across == RP_STILL  ? 1
                    : across == RP_BY_RUN ? fmax(fmin(a->size * l->run * l->lanes / 4.0, 32),
                                                 32 / fmin(together, 32) * l->width / l->run)

@@ -149,8 +149,10 @@ void rp_print_stores(rp_printer *p, rp_value *value, const rp_expr *offsets,
     rp_table_put(&set, &places[i]->id, sizeof(uint32_t), elements[i]);
   }
   const char *base = rp_nearby_name(p, value);
-  base = base ? TEXT("%s.in(receiver)", base)
-              : TEXT("a%u", rp_draft_use(p->step, value, RP_ACCESS_WRITE));
+  if (p->handed && value != p->handed) gate = rp_and(g, gate, p->owner);
+  base = value == p->handed ? "handed"
+         : base             ? TEXT("%s.in(receiver)", base)
+                            : TEXT("a%u", rp_draft_use(p->step, value, RP_ACCESS_WRITE));
   const char *condition = rp_is_int(gate, true) ? "" : TEXT("if (%s) ", rp_print(p, gate));
   for (size_t i = 0; i < count; i++) {
     if (!waiting_at(&set, places[i])) continue;

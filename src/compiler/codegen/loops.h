@@ -48,6 +48,7 @@ rp_exprs rp_loops_matrix(rp_graph *g, const rp_loops *l);
 int64_t rp_cluster_wave(const rp_target *target, int cluster);
 // Orders the node's loops and chooses how to run them.
 rp_loops rp_schedule_loops(rp_emitter *e, const rp_node *source);
+rp_menu *rp_loops_menu(rp_emitter *e, const rp_node *source, rp_room room);
 // The least estimate of its time, whatever tuning chooses. Infinite if it does not fit the room.
 float rp_loops_time(rp_emitter *e, const rp_node *source, rp_room room);
 rp_loops rp_schedule_within(rp_emitter *e, const rp_node *source, rp_room room);

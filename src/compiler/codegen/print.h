@@ -25,6 +25,10 @@ typedef struct rp_printer {
   uint32_t names;      // How many were made.
   RP_LIST(rp_value *) nearby; // Values in shared memory, which the kernel names s0, s1 and so on.
   const char *await_nearby;   // A statement that is still due before they are read.
+  // If set, a value that is stored in the kernel's `handed`. Others then are only where `owner`
+  // holds.
+  const rp_value *handed;
+  rp_expr owner;
   rp_table known;
   RP_LIST(struct rp_printed *) history;
   RP_LIST(struct rp_scope *) scopes;

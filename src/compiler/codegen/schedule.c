@@ -151,7 +151,7 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
                : l->threads % 128 || l->threads < 256 ? 150
                                                       : 0;
   // Results that neighbouring threads do not hold in a row are sent one by one.
-  if (l->room.blocks && l->columns && l->lanes > 1)
+  if (l->room.blocks > 1 && l->columns && l->lanes > 1)
     waiting += 0.5 * (double)l->outer.size * l->lanes;
   // Registers are what keeps a staged kernel from starting early.
   if (l->staged) waiting += fmax(registers * l->threads - 24576, 0) / 25;
@@ -247,7 +247,8 @@ static void offer(rp_emitter *e, rp_menu *menu, rp_loops l, accesses all) {
   bool folds = l.node->folds.count, transposes = false;
   RP_EACH (a, all) transposes |= a->lanes == RP_FAR && a->repeats == RP_BY_ONE;
   for (l.lanes = 1; l.lanes <= 16; l.lanes += folds && !l.columns && l.lanes < 8 ? 1 : l.lanes)
-    for (l.repeats = 1; l.repeats <= (folds || transposes ? 8 : 1); l.repeats++)
+    for (l.repeats = 1; l.repeats <= (folds || transposes || l.room.blocks == 1 ? 8 : 1);
+         l.repeats++)
       for (l.width = 1; l.width <= (l.columns && l.run == 1 ? 1 : 8); l.width *= 2)
         if ((folds || l.repeats > 1 ? divides_var(&l, &l.outer, 0, l.lanes)
                                     : l.outer.size % l.lanes == 0) &&
@@ -294,8 +295,12 @@ static rp_menu *menu_of(rp_emitter *e, const rp_node *source, rp_room room, rp_l
   return menu;
 }
 
+rp_menu *rp_loops_menu(rp_emitter *e, const rp_node *source, rp_room room) {
+  return menu_of(e, source, room, &(rp_loops){0}, &(accesses){0});
+}
+
 float rp_loops_time(rp_emitter *e, const rp_node *source, rp_room room) {
-  return rp_menu_least(menu_of(e, source, room, &(rp_loops){0}, &(accesses){0}));
+  return rp_menu_least(rp_loops_menu(e, source, room));
 }
 
 rp_loops rp_schedule_loops(rp_emitter *e, const rp_node *source) {

@@ -44,6 +44,11 @@ rp_menu *rp_menu_for(rp_emitter *e, const char *signature, const rp_knobs *knobs
   return menu;
 }
 
+rp_menu *rp_menu_within(rp_emitter *e, const rp_menu *menu, const char *more) {
+  return rp_menu_for(e, rp_arena_format(e->graph->arena, "%s, %s", menu->signature, more),
+                     menu->knobs);
+}
+
 const char *rp_choice_text(rp_arena *arena, const rp_knobs *knobs, const rp_choice *choice) {
   rp_text text = {.arena = arena};
   for (int i = 0; i < knobs->count; i++)

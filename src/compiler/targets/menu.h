@@ -29,6 +29,8 @@ typedef struct rp_menu {
 // The menu of all nodes with this signature, which spells all that the choices depend on. A new one
 // has no choices yet.
 rp_menu *rp_menu_for(rp_emitter *e, const char *signature, const rp_knobs *knobs);
+// One with the same knobs, whose signature adds `more`.
+rp_menu *rp_menu_within(rp_emitter *e, const rp_menu *menu, const char *more);
 const rp_choice *rp_menu_choose(rp_emitter *e, rp_menu *menu);
 // The least of its estimates, which is infinite if it has no choices.
 float rp_menu_least(rp_menu *menu);

@@ -211,6 +211,46 @@ static rp_value *branches(rp_graph *g, rp_dtype type) {
 static rp_value *convolutions(rp_graph *g, rp_dtype type) { return convolutions_of(g, type, 1); }
 static rp_value *depthwise(rp_graph *g, rp_dtype type) { return convolutions_of(g, type, 0); }
 
+// Before a pointwise convolution, a depthwise one or a gate for each channel.
+static rp_value *into_pointwise(rp_graph *g, rp_dtype type) {
+  rp_value *x = random_input(g, type, SHAPE(ONE_OF(1, 2), 4, ONE_OF(5, 7), ONE_OF(7, 12)));
+  int64_t channels = ONE_OF(8, 24, 72, 128, 200, 336);
+  x = convolve(g, x, channels, 1, 1, 1, type);
+  rp_expr v[5];
+  rp_vars(g, &x->shape, 0, v);
+  if (random_below(2))
+    x = convolve(g, x, 0, 0, ONE_OF(3, 5), ONE_OF(1, 2), type);
+  else // The gate reads a neighbour, so that it does not join the first convolution.
+    x = rp_map(g, type, &x->shape,
+               rp_add(g, rp_mul(g, rp_load(g, x, v), AT(x, v[0], v[1], rp_int(g, 0), rp_int(g, 1))),
+                      number(g, 1)));
+  rp_shape shape = x->shape;
+  shape.dims[1].value = ONE_OF(12, 40, 136);
+  rp_vars(g, &shape, 0, v);
+  v[4] = rp_var(g, 4, channels);
+  return rp_contract(
+      g, type, &shape, SHAPE(channels), AT(x, v[0], v[4], v[2], v[3]),
+      AT(random_weight(g, RP_F32, SHAPE(shape.dims[1].value, channels)), v[1], v[4]));
+}
+
+// A transformer's second half. The norm's result may be its residual too.
+static rp_value *norm_into_product(rp_graph *g, rp_dtype type) {
+  int64_t rows = ONE_OF(9, 50, 200), width = ONE_OF(16, 40, 96, 256);
+  rp_value *x = norm_of(g, random_input(g, type, SHAPE(1, rows, width))), *y = x;
+  for (int64_t layer = 0, k = width, n; layer < 2; layer++, k = n) {
+    n = layer ? width : ONE_OF(24, 200);
+    rp_expr v[4];
+    rp_vars(g, SHAPE(1, rows, n, k), 0, v);
+    y = rp_contract(g, RP_F32, SHAPE(1, rows, n), SHAPE(k), AT(y, v[0], v[1], v[3]),
+                    AT(random_weight(g, RP_F32, SHAPE(n, k)), v[2], v[3]));
+  }
+  rp_expr v[3];
+  rp_vars(g, &x->shape, 0, v);
+  return random_below(2)
+             ? y
+             : rp_map(g, type, &x->shape, rp_add(g, rp_load(g, x, v), rp_load(g, y, v)));
+}
+
 // Depthwise, on a side that the dilation divides.
 static rp_value *dilated(rp_graph *g, rp_dtype type) {
   int64_t dilation = ONE_OF(2, 4), side = dilation * ONE_OF(3, 4), channels = ONE_OF(6, 16);
@@ -359,6 +399,9 @@ const family families[] = {{"product", .build = product},
                            {"streamed windows", windows, "teams", .multiprocessors = 2},
                            {"group norm", .build = group_norm},
                            {"depthwise", .build = depthwise},
+                           {"into pointwise", .build = into_pointwise},
+                           {"into split pointwise", into_pointwise, .knob = "split"},
+                           {"into a product", .build = norm_into_product},
                            {"dilated", dilated, .knob = "repeats"},
                            {"concatenation", .build = concatenation},
                            {"attention", .build = attention},

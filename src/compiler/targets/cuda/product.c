@@ -35,7 +35,9 @@ static void print_loaders(rp_printer *p, const rp_product *product, const rp_til
     const char *name = axis ? "load_q" : "load_p";
     rp_boxes boxes = {t->tile[axis], rp_tiles_by_runs(product, t) ? rp_ceil_div(steps, 4) : 0,
                       t->shifted ? t->panels : 0, t->shifted && !side ? &product->windows : NULL};
-    if (t->bulk)
+    if (product->produced && !side)
+      rp_line(p, "int %s = 0;", name);
+    else if (t->bulk)
       rp_print_bulk_loader(p, &sides[side], name, boxes);
     else
       rp_print_filler(p, &sides[side], name, boxes,
@@ -56,8 +58,43 @@ static void take_room(rp_cuda_source *s, int64_t blocks, int shared_bytes, int r
   s->registers = (int)rp_max(s->registers, registers);
 }
 
-static void draft_tile(rp_cuda_source *s, const rp_product *product, const rp_tiles *t,
-                       const rp_operand *sides, rp_epilogue *epilogue) {
+static int64_t produced_bytes(const rp_tiled *part) {
+  const rp_value *handed = part->share.node->stores.items->value;
+  return rp_min(handed->shape.dims[1].value, part->c.k.size) * (int64_t)rp_dtype_size(handed->type);
+}
+
+// Prints the loads of a block's share of the producer, around the statement that waits. Gives the
+// text of the rest, which goes after the epilogue's loads.
+static const char *print_share(rp_cuda_source *s, const rp_tiled *part, const char *wait) {
+  enum { BESIDE_SHARE = 16 }; // Registers.
+  rp_printer *p = &s->body;
+  const rp_loops *l = &part->share;
+  rp_expr block = rp_bind_var(p, l->room.apart.size, "block.own_share()"),
+          thread = rp_bind_var(p, l->threads, "thread_index()");
+  rp_exprs roots = rp_loops_roots(p, l, block, thread);
+  rp_print_loads(p, roots, RP_LOADS_EARLY, rp_loops_early_words(l));
+  rp_line(p, "%s", wait);
+  rp_print_loads(p, roots, RP_LOADS_UNFOLDED, INT32_MAX);
+  rp_text before = p->text;
+  bool relaxed = p->relaxed;
+  p->text = (rp_text){.arena = p->graph->arena};
+  rp_open(p, "%s", "");
+  p->handed = l->node->stores.items->value;
+  p->owner = rp_with(p->graph, RP_OP_LT, rp_bind_var(p, 2, "block.repeats_share()"), 1);
+  rp_print_loops_work(p, l, block, thread, 32);
+  rp_close(p, "");
+  const char *work = p->text.chars;
+  p->text = before, p->relaxed = relaxed, p->handed = NULL;
+  s->registers =
+      (int)rp_min(rp_max(s->registers, l->registers + BESIDE_SHARE), 65536 / l->threads - 8);
+  rp_draft_join(p->step, part->producer);
+  return work;
+}
+
+static void draft_tile(rp_cuda_source *s, const rp_tiled *part, rp_epilogue *epilogue) {
+  const rp_product *product = &part->product;
+  const rp_tiles *t = &part->tiles;
+  const rp_operand *sides = part->sides;
   rp_printer *p = &s->body;
   int shares = rp_tiles_cluster(t), along_p = product->along == t->swap;
   int64_t blocks = rp_tiles_blocks(product, t);
@@ -75,16 +112,24 @@ static void draft_tile(rp_cuda_source *s, const rp_product *product, const rp_ti
   rp_cuda_declare(s, "DOWN_Q", rp_operand_route(p->graph, &sides[!t->swap]) == RP_ROUTE_DOWN);
   rp_cuda_declare(s, "ALONG_P", along_p);
   rp_cuda_declare(s, "ONE_WAVE", blocks <= 2 * s->emitter->target->multiprocessors);
+  rp_cuda_declare(s, "PRODUCED", part->producer ? produced_bytes(part) : 0);
+  take_room(s, blocks, rp_tiles_shared_bytes(product, t), rp_tiles_registers(product, t));
   print_batch(p, sides, epilogue);
   rp_epilogue_begin(p, epilogue);
-  rp_line(p, "block.start(load_p, load_q);");
-  rp_epilogue_end(p, epilogue, "block.multiply(load_p, load_q);");
-  take_room(s, blocks, rp_tiles_shared_bytes(product, t), rp_tiles_registers(product, t));
+  const char *start = "block.start(load_p, load_q);", *work = "";
+  if (part->producer)
+    work = print_share(s, part, start);
+  else
+    rp_line(p, "%s", start);
+  rp_epilogue_end(p, epilogue,
+                  rp_arena_format(p->graph->arena, "%sblock.multiply(load_p, load_q);", work));
   p->step->cluster[0] = (uint32_t)rp_max(p->step->cluster[0], shares);
 }
 
-static void draft_stream(rp_cuda_source *s, const rp_product *product, const rp_tiles *t,
-                         const rp_operand *sides, rp_epilogue *epilogue) {
+static void draft_stream(rp_cuda_source *s, const rp_tiled *part, rp_epilogue *epilogue) {
+  const rp_product *product = &part->product;
+  const rp_tiles *t = &part->tiles;
+  const rp_operand *sides = part->sides;
   rp_stream_registers registers = rp_stream_registers_of(product, t);
   rp_printer *p = &s->body;
   int slice = t->tile[1] % 64 ? 32 : 64, rows = t->tile[0] / t->warps[0];
@@ -136,7 +181,7 @@ static void draft_part(rp_cuda_source *s, rp_tiled *part, int number) {
   rp_epilogue epilogue = {rp_addressed(g, part->source), part->results[!product->along],
                           part->results[product->along], .paired = node != part->source};
   if (t->deferred) epilogue.with[split] = rp_bind_var(p, t->split, "block.part");
-  (t->teams ? draft_stream : draft_tile)(s, product, t, part->sides, &epilogue);
+  (t->teams ? draft_stream : draft_tile)(s, part, &epilogue);
   rp_cuda_declare(s, "LANES", epilogue.lanes << epilogue.paired);
   rp_text_add(&s->declarations, "#include \"%s.cuh\"\n}\n", t->teams ? "stream" : "product");
   s->microseconds = fmaxf(s->microseconds, t->microseconds);
@@ -161,18 +206,21 @@ static void draft_step(rp_emitter *e, rp_tiled *parts, int count) {
     draft_part(&s, &parts[i], i);
     if (count > 1) rp_close(p, "");
     if (i) rp_draft_join(step, parts[i].node);
+    if (parts[i].producer)
+      rp_text_add(&name, "%s > ", rp_loops_name(e->graph->arena, &parts[i].share));
     rp_text_add(&name, "%s%s", i ? " + " : "", name_of(e->graph->arena, &parts[i].c, t));
     resident = (int)rp_min(resident, t->teams ? 1 : rp_tiles_resident(e->target, product, t));
   }
   if (step->grid[0] % step->cluster[0]) rp_line(p, "else launch_next(), wait_for_inputs();");
   step->grid[0] = (uint32_t)rp_round_up(step->grid[0], step->cluster[0]);
   s.tuned = true;
-  rp_cuda_end(&s, name.chars, NULL, resident);
+  rp_cuda_end(&s, name.chars, NULL, parts->producer ? 1 : resident);
 }
 
 bool rp_cuda_product(rp_emitter *e, rp_node *node, bool *taken) {
   rp_graph *g = e->graph;
   rp_tiled parts[RP_MOST_ABREAST];
+  if (rp_plan_producer(e, node, parts, taken)) return draft_step(e, parts, 1), true;
   if (!rp_plan_product(e, node, parts)) return false;
   const rp_value *relaid = rp_operand_relay(g, node, parts->sides);
   if (relaid) return rp_cuda_plain(e, relaid->node), rp_cuda_product(e, node, taken);

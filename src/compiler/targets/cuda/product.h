@@ -11,9 +11,13 @@ typedef struct rp_tiled {
   rp_operand sides[2];
   rp_product product;
   rp_tiles tiles;
+  // If the product is `produced`: the node that makes its activations, and a block's share of that.
+  const rp_node *producer;
+  rp_loops share;
 } rp_tiled;
 
-// Sets all but `tiles`, and leaves the graph as it is. False if the kernels do not suit the node.
+// Sets all before `tiles`, and leaves the graph as it is. False if the kernels do not suit the
+// node.
 bool rp_plan_product(rp_emitter *e, rp_node *node, rp_tiled *t);
 
 // Products that need nothing of each other share a step, each on its own blocks.
@@ -21,5 +25,9 @@ enum { RP_MOST_ABREAST = 6 };
 // Adds later products to the first where that saves time, and sets `taken` at their positions. It
 // chooses the tiles of all, puts those in clusters first, and gives their count.
 int rp_plan_abreast(rp_emitter *e, rp_tiled *all, bool *taken);
+
+// Plans the whole of a product that does the plain node as well, and sets `taken` at its position.
+// False if there is none, or it would save no time.
+bool rp_plan_producer(rp_emitter *e, const rp_node *node, rp_tiled *t, bool *taken);
 
 #endif

@@ -47,7 +47,7 @@ int64_t rp_tiles_chunks(const rp_product *p, const rp_tiles *t) {
 }
 
 double rp_tiles_copy_cycles(const rp_product *p, const rp_tiles *t) {
-  double pace = p->windows.mapped ? 4 : 1;
+  double pace = p->produced ? 0 : p->windows.mapped ? 4 : 1;
   return t->bulk *
          (pace * rp_tiles_chunk_bytes(p, t, t->swap) +
           !t->held * rp_tiles_chunk_bytes(p, t, !t->swap)) /
@@ -121,10 +121,9 @@ float rp_tiles_weights_time(const rp_product *p) {
   return (float)microseconds_of(weights_cycles(p));
 }
 
-// The constants are cycles, fitted to the steps of whole models on an H200. Products `abreast`
-// keep the multiprocessors busy that this one leaves.
-static double estimate(const rp_target *target, const rp_product *p, const rp_tiles *t,
-                       bool abreast) {
+// The constants are cycles, fitted to the steps of whole models on an H200.
+double rp_tiles_estimate(const rp_target *target, const rp_product *p, const rp_tiles *t,
+                         bool abreast) {
   double blocks = (double)rp_tiles_blocks(p, t), chunks = (double)chunks_of(p, t);
   double wave = (double)rp_cluster_wave(target, rp_tiles_cluster(t)),
          units = abreast ? wave : fmin(blocks, wave);
@@ -141,6 +140,7 @@ static double estimate(const rp_target *target, const rp_product *p, const rp_ti
     double tile =
                is_shifted(t, axis) ? rp_tiles_chunk_bytes(p, t, axis) : t->tile[axis] * steps * 32,
            all = (double)(p->batch * p->rows[side] * p->steps) * 32;
+    if (p->produced && !side) continue;
     rp_route route = t->pack ? RP_ROUTE_BULK : p->routes[side];
     bytes += tile * (p->weight[side] && early ? 1 - 0.78 * t->stages / chunks : 1);
     if (!t->bulk) issue += tile / 16 * (route >= RP_ROUTE_COPY ? 0.12 : 1.0);
@@ -186,6 +186,7 @@ static void offer_stages(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_t
   int64_t chunks = chunks_of(p, &t),
           fewest = rp_min(chunks, !t.bulk && p->math == RP_MATH_WARPGROUP ? 3 : 2);
   bool computed = !t.pack && rp_min(p->routes[0], p->routes[1]) < RP_ROUTE_COPY;
+  if (p->produced) fewest = chunks;
   t.stages = (int)rp_min(chunks, rp_max((computed ? 4 : 24) / t.panels, fewest)) + 1;
   for (int share = 1; share <= 4; share++) {
     int room = ((int)e->target->shared_bytes + 1024) / share - 1024 - (share > 1 ? 128 : 0);
@@ -194,7 +195,7 @@ static void offer_stages(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_t
     while (t.stages >= fewest && rp_tiles_shared_bytes(p, &t) > room);
     if (t.stages < fewest) return;
     if (rp_tiles_resident(e->target, p, &t))
-      rp_offer_tiles(e, menu, &t, estimate(e->target, p, &t, false));
+      rp_offer_tiles(e, menu, &t, rp_tiles_estimate(e->target, p, &t, false));
   }
 }
 
@@ -216,7 +217,8 @@ static void offer_threads(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_
                                                            : t.threads < 512 ? 512
                                                                              : 1024)
       if (t.threads >= t.tile[p->along != t.swap] &&
-          (t.threads == fewest || t.threads == 256 || t.tile[0] * t.tile[1] >= 4 * t.threads))
+          (t.threads == fewest || t.threads == 256 || p->produced ||
+           t.tile[0] * t.tile[1] >= 4 * t.threads))
         offer_panels(e, menu, p, t);
   }
 }
@@ -239,6 +241,7 @@ static void offer_splits(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_t
   static const int splits[] = {1, 2, 3, 4, 6, 8};
   for (size_t i = 0; i < RP_COUNT(splits); i++) {
     t.split = splits[i];
+    if (p->produced && rp_tiles_blocks(p, &t) > e->target->multiprocessors) return;
     if (t.split > 1 &&
         (rp_tiles_blocks(p, &t) > 2 * e->target->multiprocessors || 4 * (t.split - 1) >= p->steps))
       continue;
@@ -268,9 +271,9 @@ static void offer(rp_emitter *e, rp_menu *menu, const rp_product *p, rp_tiles t)
     }
 }
 
-static rp_menu *menu_of(rp_emitter *e, const rp_product *p) {
+rp_menu *rp_tiles_menu(rp_emitter *e, const rp_product *p) {
   static const char *const elements[] = {"fp32", "tf32", "fp16", "bf16"};
-  static const char *const routes[] = {"down", "across", "copy", "bulk", "weight"};
+  static const char *const routes[] = {"down", "across", "copy", "bulk", "weight", "produced"};
   const rp_windows *w = &p->windows;
   const char *windows =
       !w->mapped ? ""
@@ -283,72 +286,23 @@ static rp_menu *menu_of(rp_emitter *e, const rp_product *p) {
                       "product %s %" PRId64 "x%" PRId64 "x%" PRId64 " over %" PRId64
                       " steps, %s by %s, along %c, %d operations, %d bytes%s%s",
                       elements[p->element], p->batch, p->rows[0], p->rows[1], p->steps,
-                      routes[p->weight[0] ? 4 : p->routes[0]],
+                      routes[p->produced    ? 5
+                             : p->weight[0] ? 4
+                                            : p->routes[0]],
                       routes[p->weight[1] ? 4 : p->routes[1]], "mn"[p->along], p -> operations,
                       p -> result_bytes, p -> may_defer ? ", may defer" : "", windows);
   rp_menu *menu = rp_menu_for(e, signature, &knobs);
-  for (int shifted = 0, fresh = !menu->choices.count; fresh && shifted <= (w->taps > 0);
-       shifted++) {
+  for (int shifted = 0, fresh = !menu->least; fresh && shifted <= (w->taps > 0); shifted++) {
     offer(e, menu, p, (rp_tiles){.shifted = shifted});
-    rp_offer_streams(e, menu, p, shifted);
-  }
-  return menu;
-}
-
-static rp_tiles tiles_of(const rp_choice *choice) {
-  settings s;
-  for (int i = 0; i < knobs.count; i++) s.knobs[i] = choice->knobs[i];
-  s.tiles.microseconds = choice->microseconds;
-  return s.tiles;
-}
-
-// The tilings that can share a step, with blocks of the room's sort in any number.
-static const rp_menu *menu_abreast(rp_emitter *e, const rp_product *p, rp_tiles_room room) {
-  const rp_target *target = e->target;
-  const rp_menu *alone = menu_of(e, p);
-  rp_menu *menu =
-      rp_menu_for(e,
-                  rp_arena_format(e->graph->arena, "%s, abreast, %d threads, clusters of %d",
-                                  alone->signature, room.threads, room.cluster),
-                  &knobs);
-  if (menu->least) return menu;
-  RP_EACH (choice, alone->choices) {
-    rp_tiles t = tiles_of(choice);
-    if (!t.teams && t.threads == room.threads &&
-        (rp_tiles_cluster(&t) == 1 || t.split == room.cluster) &&
-        rp_tiles_blocks(p, &t) < target->multiprocessors &&
-        (!(target->features & RP_FEATURE_DEPENDENT_LAUNCH) ||
-         rp_tiles_shared_bytes(p, &t) <= rp_cuda_half_memory(target)))
-      rp_offer_tiles(e, menu, &t, estimate(target, p, &t, true));
+    if (!p->produced) rp_offer_streams(e, menu, p, shifted);
   }
   rp_menu_least(menu);
   return menu;
 }
 
-float rp_tiles_time(rp_emitter *e, const rp_product *p) { return rp_menu_least(menu_of(e, p)); }
-
-float *rp_tiles_times(rp_emitter *e, const rp_product *p, rp_tiles_room room) {
-  float *times = RP_NEW(e->graph->arena, float, (size_t)room.blocks + 1);
-  const rp_menu *menu = menu_abreast(e, p, room);
-  RP_EACH (choice, menu->choices) {
-    rp_tiles t = tiles_of(choice);
-    int64_t blocks = rp_tiles_blocks(p, &t);
-    if (blocks <= room.blocks && (!times[blocks] || t.microseconds < times[blocks]))
-      times[blocks] = t.microseconds;
-  }
-  return times;
-}
-
-rp_tiles rp_choose_tiles(rp_emitter *e, const rp_product *p, rp_tiles_room room) {
-  if (!room.blocks) return tiles_of(rp_menu_choose(e, menu_of(e, p)));
-  const rp_menu *all = menu_abreast(e, p, room);
-  rp_menu *menu = rp_menu_for(
-      e, rp_arena_format(e->graph->arena, "%s, in %d blocks", all->signature, room.blocks), &knobs);
-  bool fresh = !menu->choices.count;
-  RP_EACH (choice, all->choices) {
-    rp_tiles t = tiles_of(choice);
-    if (fresh && rp_tiles_blocks(p, &t) <= room.blocks)
-      RP_PUSH(e->graph->arena, menu->choices, *choice);
-  }
-  return tiles_of(rp_menu_choose(e, menu));
+rp_tiles rp_tiles_of(const rp_choice *choice) {
+  settings s;
+  for (int i = 0; i < knobs.count; i++) s.knobs[i] = choice->knobs[i];
+  s.tiles.microseconds = choice->microseconds;
+  return s.tiles;
 }

@@ -17,6 +17,7 @@ typedef struct rp_product {
   int operations;     // Of the epilogue, for each result.
   int result_bytes;   // That it reads and writes for each.
   bool may_defer;     // Whether the next step can add up partial sums.
+  bool produced;      // Whether its blocks compute side m, and hold all of their depth at once.
   // Of side m, where tensor cores multiply it by weights, with all the taps and the bytes of each
   // one's channels.
   rp_windows windows;
@@ -34,17 +35,13 @@ typedef struct rp_tiles {
   float microseconds;
 } rp_tiles;
 
-// What a product has of a step that it shares. Its blocks are in clusters of that size, or in none.
-// All 0 for a step of its own.
-typedef struct rp_tiles_room {
-  int blocks, threads, cluster;
-} rp_tiles_room;
-
-rp_tiles rp_choose_tiles(rp_emitter *e, const rp_product *p, rp_tiles_room room);
-// Estimates that no tuning changes: the least of a step of its own, the least for each number of
-// blocks up to the room's, or 0, and the time that its weights take to come from memory.
-float rp_tiles_time(rp_emitter *e, const rp_product *p);
-float *rp_tiles_times(rp_emitter *e, const rp_product *p, rp_tiles_room room);
+// Its `least` is set.
+rp_menu *rp_tiles_menu(rp_emitter *e, const rp_product *p);
+rp_tiles rp_tiles_of(const rp_choice *choice);
+// With a block for each tile. Products `abreast` keep the multiprocessors busy that it leaves.
+double rp_tiles_estimate(const rp_target *target, const rp_product *p, const rp_tiles *t,
+                         bool abreast);
+// The microseconds that its weights take to come from memory.
 float rp_tiles_weights_time(const rp_product *p);
 static inline int rp_tiles_cluster(const rp_tiles *t) { return t->deferred ? 1 : t->split; }
 // Whether the copy engine can load both operands.

@@ -12,6 +12,8 @@
 //   BULK                     whether the copy engine loads the operands, or else all threads do
 //   DOWN_P, DOWN_Q           see fill_tile
 //   ALONG_P, LANES           whether the output is contiguous along P; see Results
+//   PRODUCED                 if not 0, the printed kernel stores so many bytes of each row of the
+//                            activations in `handed`, between `start` and `multiply`
 //   ONE_WAVE                 whether all blocks run at once
 #include "operands.cuh"
 
@@ -43,6 +45,34 @@ static_assert(AHEAD > 0 && (SPLIT - 1) * CHUNKS < ALL_CHUNKS, "each block has wo
 static_assert(INBOX_AT >= STAGES * STAGE_BYTES, "the stages fit");
 static_assert(MATH != CORES || PANELS == 1 || PANEL_STEPS == 4, "steps follow each other");
 static_assert(INBOX_AT >= WARPS_K * LINES * PITCH * 4 && INBOX_AT % 16 == 0, "the sums fit");
+
+static_assert(!PRODUCED || (!RING && PRODUCED % 16 == 0), "a block holds all that it is handed");
+
+// The activations of all of a block's chunks, as rows without the swizzle.
+constexpr struct Handed {
+  static constexpr int ROWS = CONSTANT_P ? TILE_Q : TILE_P, GROUPS = 8 * PANELS * CHUNKS;
+  static DEVICE char *at(u32 byte) {
+    u32 row = byte / 16 / GROUPS, group = byte / 16 % GROUPS;
+    char *tile = shared_memory() + group / (8 * PANELS) * STAGE_BYTES + CONSTANT_P * SideP::BYTES;
+    return tile_at<ROWS>(tile, row, group % (8 * PANELS)) + byte % 16;
+  }
+  // What the printed kernel leaves out meets weights of zero.
+  static DEVICE void clear_rest() {
+    constexpr int REST = 2 * STEPS * CHUNKS - PRODUCED / 16;
+    if constexpr (REST > 0)
+      for (u32 i = threadIdx.x; i < ROWS * REST; i += THREADS)
+        *(Words *)at((i / REST * GROUPS + i % REST) * 16 + PRODUCED) = {};
+  }
+} handed;
+#define STORE(bytes)                                                                               \
+  template <class... T> DEVICE void store_##bytes(Handed, u32 at, T... words) {                    \
+    ::store_##bytes(Handed::at(at), 0, words...);                                                  \
+  }
+STORE(2)
+STORE(4)
+STORE(8)
+STORE(16)
+#undef STORE
 
 struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P : SIZE_Q, LANES,
                        CLUSTER ? SPLIT : 1> {
@@ -80,6 +110,10 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
     warp = warp_index();
   }
 
+  // Which rows and depth it is handed, and whether an earlier block has the same.
+  DEVICE int own_share() const { return (CONSTANT_P ? tile_q : tile_p) * SPLIT + part; }
+  DEVICE bool repeats_share() const { return CONSTANT_P ? tile_p : tile_q; }
+
   typedef Ring<STAGES, RING, INBOX_AT + INBOX_BYTES> Place;
   static DEVICE char *stage_p(u32 stage) { return shared_memory() + stage * STAGE_BYTES; }
   static DEVICE char *stage_q(u32 stage) { return stage_p(stage) + SideP::BYTES; }
@@ -90,16 +124,18 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
   // Asks for a chunk of the weights, of the activations, or of both.
   template <bool WEIGHTS, bool ACTIVATIONS, class P, class Q>
   DEVICE void request(int chunk, Place at, P load_p, Q load_q) const {
-    constexpr bool p = CONSTANT_P ? WEIGHTS : ACTIVATIONS, q = CONSTANT_Q ? WEIGHTS : ACTIVATIONS;
+    constexpr bool loads_p = CONSTANT_P || !PRODUCED, loads_q = CONSTANT_Q || !PRODUCED;
+    constexpr bool p = loads_p && (CONSTANT_P ? WEIGHTS : ACTIVATIONS),
+                   q = loads_q && (CONSTANT_Q ? WEIGHTS : ACTIVATIONS);
     char *to_p = stage_p(at.stage), *to_q = stage_q(at.stage);
     chunk += part * CHUNKS;
     if constexpr (BULK) {
-      if (WEIGHTS) barrier_expect(at.filled(), SideP::LOADED + SideQ::LOADED);
-      if (p) SideP::request(load_p, tile_p * TILE_P, chunk, to_p, at.filled());
-      if (q) SideQ::request(load_q, tile_q * TILE_Q, chunk, to_q, at.filled());
+      if (WEIGHTS) barrier_expect(at.filled(), loads_p * SideP::LOADED + loads_q * SideQ::LOADED);
+      if constexpr (p) SideP::request(load_p, tile_p * TILE_P, chunk, to_p, at.filled());
+      if constexpr (q) SideQ::request(load_q, tile_q * TILE_Q, chunk, to_q, at.filled());
     } else {
-      if (p) SideP::fill<SIZE_P, DOWN_P>(load_p, tile_p * TILE_P, chunk, to_p);
-      if (q) SideQ::fill<SIZE_Q, DOWN_Q>(load_q, tile_q * TILE_Q, chunk, to_q);
+      if constexpr (p) SideP::fill<SIZE_P, DOWN_P>(load_p, tile_p * TILE_P, chunk, to_p);
+      if constexpr (q) SideQ::fill<SIZE_Q, DOWN_Q>(load_q, tile_q * TILE_Q, chunk, to_q);
     }
   }
 
@@ -138,7 +174,14 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
         barrier_expect(delivered(), SPLIT * ceil_div(lines() - share, SPLIT) * WIDTH * 4);
       if (CLUSTER) cluster_arrive();
     }
-    if constexpr (BULK) {
+    if constexpr (PRODUCED) {
+      if (!BULK || drives(warp)) request_ahead<true>(load_p, load_q);
+      if (!BULK) request_ahead<false>(load_p, load_q);
+      __syncwarp();
+      Handed::clear_rest();
+      if constexpr (BRIEF) keep_places();
+      wait_for_inputs();
+    } else if constexpr (BULK) {
       if (drives(warp)) {
         request_ahead<true>(load_p, load_q);
         if constexpr (RING && ONE_WAVE) prefetch_rest(load_p, load_q);
@@ -155,7 +198,7 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
     if (LAUNCH_AT == AFTER_WAIT || (LAUNCH_AT == NEAR_LAST_REQUEST && !(BULK && RING)))
       launch_next();
     if (CLUSTER) cluster_wait();
-    if constexpr (BRIEF) keep_places();
+    if constexpr (BRIEF && !PRODUCED) keep_places();
   }
 
   // Where this warp's sums lie in the tile, and which part of a chunk's depth it takes.
@@ -353,6 +396,12 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
 #ifdef GROUP_TYPE
     group_pin(d);
 #endif
+    if constexpr (BULK && PRODUCED) {
+#ifdef GROUP_TYPE
+      group_publish();
+#endif
+      __syncthreads();
+    }
     if constexpr (BULK)
       run_bulk(d, load_p, load_q);
     else

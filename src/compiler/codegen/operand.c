@@ -94,16 +94,22 @@ void rp_operand_pack(rp_graph *g, rp_operand *o, int64_t multiple) {
       rp_map_beside(g, o->node, o->type, &shape, rp_operand_element(g, o, at[0], at[1], depth));
 }
 
+// c ? fetch : 0 is a fetch with one more gate.
+static rp_expr gate_fetch(rp_graph *g, rp_expr e, void *unused) {
+  (void)unused;
+  if (e->op != RP_OP_SELECT || e->args[1]->op != RP_OP_FETCH ||
+      e->args[2] != rp_number(g, RP_F32, 0))
+    return e;
+  rp_expr fetch = e->args[1];
+  return rp_fetch(g, fetch->value, fetch->args[0], rp_and(g, fetch->args[1], e->args[0]));
+}
+
 void rp_operand_group(rp_graph *g, const rp_operand *o, rp_expr batch, rp_expr row, rp_expr group,
                       rp_expr *elements) {
   for (int i = 0; i < rp_group_elements(o); i++) {
     rp_expr depth = rp_with(g, RP_OP_ADD, rp_with(g, RP_OP_MUL, group, rp_group_elements(o)), i);
-    rp_expr x = rp_address(g, rp_operand_element(g, o, batch, row, depth));
-    if (x->op == RP_OP_SELECT && x->args[1]->op == RP_OP_FETCH &&
-        x->args[2] == rp_number(g, RP_F32, 0))
-      x = rp_fetch(g, x->args[1]->value, x->args[1]->args[0],
-                   rp_and(g, x->args[1]->args[1], x->args[0]));
-    elements[i] = x;
+    elements[i] =
+        rp_rewrite(g, rp_address(g, rp_operand_element(g, o, batch, row, depth)), gate_fetch, NULL);
   }
 }
 

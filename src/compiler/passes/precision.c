@@ -128,6 +128,15 @@ static void keep_wide(rp_graph *g, const rp_node *node, rp_expr e, usage *usages
   }
 }
 
+// What is only copied on its way to a product, as into a concatenation, may as well be narrow.
+static void pass_reader_on(rp_graph *g, rp_expr e, const rp_node *reader, usage *usages) {
+  for (; e->op == RP_OP_SELECT && e->cost < 256; e = e->args[2])
+    pass_reader_on(g, e->args[1], reader, usages);
+  if (e->op == RP_OP_LOAD && !e->value->constant && e->value->users.count == 1 &&
+      rp_node_reads(g, e->value->users.items[0], e->value) == 1 && !usages[e->value->id].reader)
+    usages[e->value->id].reader = reader;
+}
+
 // Backwards, so that a value's needs are known before those of what it is computed from.
 static void find_usages(rp_graph *g, usage *usages) {
   for (size_t i = g->nodes.count; i--;) {
@@ -143,6 +152,10 @@ static void find_usages(rp_graph *g, usage *usages) {
     for (size_t f = 0; f < node->folds.count; f++)
       if (norm || (node->kind == RP_KIND_ATTENTION && !rp_fold_is_operands(node, f)))
         keep_wide(g, node, node->folds.items[f].term, usages);
+    const usage *own = &usages[node->stores.items->value->id];
+    if (node->kind == RP_KIND_MAP && node->stores.count == 1 && own->tiled && !own->wide && !wide &&
+        node->stores.items->value->port < 0)
+      pass_reader_on(g, node->stores.items->expr, own->reader, usages);
     RP_EACH (store, node->stores) {
       if (!(usages[store->value->id].wide |= wide) || usages[store->value->id].reader) continue;
       keep_wide(g, node, store->expr, usages);

@@ -7,7 +7,7 @@
 #include "compiler/targets/cuda/attention_tiles.h"
 #include "compiler/targets/cuda/operand.h"
 
-enum { WIDEST_HEAD = 256 };
+enum { WIDEST_HEAD = 256, FEW_SCORES = 1 << 14 };
 
 static rp_tile_element element_of(const rp_emitter *e, const rp_node *node, const rp_attention *a) {
   return rp_cuda_element(e, node, (rp_expr[]){a->q, a->k, a->v}, 3);
@@ -16,6 +16,10 @@ static rp_tile_element element_of(const rp_emitter *e, const rp_node *node, cons
 bool rp_cuda_takes_attention(rp_emitter *e, const rp_node *node) {
   rp_attention a;
   if (!rp_attention_of(e->graph, node, &a) || rp_attention_is_thin(e, node, &a)) return false;
+  // Attention between channels, as in XCiT, has a few small heads that are as deep as an image.
+  if (node->extents[a.depth] > WIDEST_HEAD / 2 && a.query.size > 8 &&
+      a.batch.size * a.query.size * node->extents[a.key] <= FEW_SCORES)
+    return false;
   return rp_element_type(element_of(e, node, &a)) != RP_F32 &&
          node->extents[a.depth] <= WIDEST_HEAD && node->extents[a.channel] <= WIDEST_HEAD &&
          rp_max(a.batch.size * a.query.size, node->extents[a.key]) < 1 << 28;

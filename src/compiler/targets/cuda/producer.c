@@ -37,12 +37,9 @@ static bool fits(producer *p) {
   const rp_node *node = p->node;
   const rp_value *value = p->store->value;
   rp_exprs loads = rp_node_loads(g, node);
-  rp_expr ignored[RP_MAX_VARS];
-  if (t->c.a->op != RP_OP_LOAD || t->c.a->value != value || t->c.batch.count ||
-      !t->product.weight[1] || t->product.routes[0] < RP_ROUTE_COPY ||
-      t->sides->length != t->c.k.size || node->inner + OWN > RP_MAX_VARS ||
-      t->c.m.size * t->c.k.size != rp_shape_elements(&value->shape) ||
-      !rp_invert(g, value, t->c.a->args, rp_int(g, 0), ignored) || !rp_locate(g, t->c.a, p->with) ||
+  if (!rp_reads_each_once(g, t, value) || !t->product.weight[1] ||
+      t->product.routes[0] < RP_ROUTE_COPY || t->sides->length != t->c.k.size ||
+      node->inner + OWN > RP_MAX_VARS || !rp_locate(g, t->c.a, p->with) ||
       rp_node_overwrites(node, loads) || rp_node_overwrites(t->source, loads) ||
       reads_other_results(g, t->source, node))
     return false;
@@ -170,8 +167,15 @@ static rp_node *product_after(rp_graph *g, const rp_node *node, const rp_store *
   return rp_can_advance(g, first, node->position + 1, taken) ? first : NULL;
 }
 
+// In microseconds, as measured on an H200. Short steps that overlap take less than their estimates,
+// and a norm's share more.
+static float least_gain(const producer *p) {
+  if (getenv("PG")) return atof(getenv("PG"));
+  if (!(p->e->target->features & RP_FEATURE_DEPENDENT_LAUNCH)) return 0;
+  return p->by_rows ? 0.8F : 0.55F;
+}
+
 bool rp_plan_producer(rp_emitter *e, const rp_node *node, rp_tiled *t, bool *taken) {
-  const float least_gain = getenv("PG") ? atof(getenv("PG")) : 0.3F; // Microseconds.
   rp_graph *g = e->graph;
   if (node->kind > RP_KIND_REDUCE || rp_node_points(node, ~UINT64_C(0)) > MOST_POINTS ||
       rp_node_parts(g, node).count > MOST_PARTS)
@@ -180,8 +184,8 @@ bool rp_plan_producer(rp_emitter *e, const rp_node *node, rp_tiled *t, bool *tak
     producer p = {e, t, node, .store = store};
     rp_node *product = product_after(g, node, store, taken);
     if (!product || !rp_plan_product(e, product, t) || !fits(&p)) continue;
-    float limit =
-        rp_loops_time(e, node, (rp_room){0}) + rp_tiles_menu(e, &t->product)->least - least_gain;
+    float limit = rp_loops_time(e, node, (rp_room){0}) + rp_tiles_menu(e, &t->product)->least -
+                  least_gain(&p);
     t->product.produced = true;
     rp_menu *menu = menu_of(&p, limit);
     if (rp_menu_least(menu) > limit) continue;

@@ -221,6 +221,8 @@ bool rp_cuda_product(rp_emitter *e, rp_node *node, bool *taken) {
   rp_graph *g = e->graph;
   rp_tiled parts[RP_MOST_ABREAST];
   if (rp_plan_producer(e, node, parts, taken)) return draft_step(e, parts, 1), true;
+  if (node->kind <= RP_KIND_REDUCE)
+    RP_EACH (store, node->stores) rp_store_for_product(e, store);
   if (!rp_plan_product(e, node, parts)) return false;
   const rp_value *relaid = rp_operand_relay(g, node, parts->sides);
   if (relaid) return rp_cuda_plain(e, relaid->node), rp_cuda_product(e, node, taken);

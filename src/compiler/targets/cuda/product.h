@@ -20,6 +20,12 @@ typedef struct rp_tiled {
 // node.
 bool rp_plan_product(rp_emitter *e, rp_node *node, rp_tiled *t);
 
+// Whether its activations, as one matrix, are the value's elements in some order.
+bool rp_reads_each_once(rp_graph *g, const rp_tiled *t, const rp_value *value);
+// If a plain node's store is only for a product that takes its rows in another order, as a window
+// partition does, it is made in that order. The copy engine can then load it.
+void rp_store_for_product(rp_emitter *e, rp_store *store);
+
 // Products that need nothing of each other share a step, each on its own blocks.
 enum { RP_MOST_ABREAST = 6 };
 // Adds later products to the first where that saves time, and sets `taken` at their positions. It

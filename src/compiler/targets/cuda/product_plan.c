@@ -78,3 +78,31 @@ bool rp_plan_product(rp_emitter *e, rp_node *node, rp_tiled *t) {
   t->product = describe(e, node, t->sides, element);
   return true;
 }
+
+bool rp_reads_each_once(rp_graph *g, const rp_tiled *t, const rp_value *value) {
+  rp_expr a = t->c.a, ignored[RP_MAX_VARS];
+  return a->op == RP_OP_LOAD && a->value == value && !t->c.batch.count &&
+         t->c.m.size * t->c.k.size == rp_shape_elements(&value->shape) &&
+         rp_invert(g, value, a->args, rp_int(g, 0), ignored);
+}
+
+void rp_store_for_product(rp_emitter *e, rp_store *store) {
+  rp_graph *g = e->graph;
+  rp_value *value = store->value;
+  rp_node *reader = value->users.count == 1 ? value->users.items[0] : NULL;
+  rp_expr with[RP_MAX_VARS];
+  rp_tiled t;
+  if (!(e->target->features & RP_FEATURE_TENSOR_MAPS) || !reader || !value->node ||
+      value->port >= 0 || !rp_plan_product(e, reader, &t) || !rp_reads_each_once(g, &t, value) ||
+      t.product.routes[0] != RP_ROUTE_COPY || t.product.windows.mapped || t.c.k.count != 1 ||
+      rp_node_reads(g, reader, value) != 1 ||
+      !rp_invert(g, value, t.c.a->args, rp_position(g, value, store->index), with))
+    return;
+  rp_shape shape = rp_shape_of(2, (int64_t[]){t.c.m.size, t.c.k.size});
+  rp_value *rows = rp_value_create(g, value->type, &shape);
+  rp_expr at[] = {rp_group_position(g, reader, &t.c.m), rp_group_position(g, reader, &t.c.k)};
+  rp_node_rewrite(g, reader, rp_replace, (rp_expr[]){t.c.a, rp_load(g, rows, at)});
+  rows->node = value->node, rows->users = value->users, rows->name = value->name;
+  for (int i = 0; i < 2; i++) at[i] = rp_substitute(g, at[i], with);
+  store->value = rows, store->index = rp_arena_copy(g->arena, at, 2, sizeof(rp_expr));
+}

@@ -56,7 +56,7 @@ double rp_tiles_copy_cycles(const rp_product *p, const rp_tiles *t) {
 
 bool rp_tiles_mapped(const rp_target *target, const rp_product *p, const rp_tiles *t) {
   bool mapped = target->features & RP_FEATURE_TENSOR_MAPS;
-  for (int side = p->windows.ragged; side < 2; side++)
+  for (int side = p->windows.ragged || p->produced; side < 2; side++)
     mapped &= p->routes[side] == RP_ROUTE_BULK || (t->pack && p->routes[side] < RP_ROUTE_COPY);
   return mapped;
 }

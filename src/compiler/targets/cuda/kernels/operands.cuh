@@ -30,12 +30,12 @@ template <int TILE, int SHIFT> struct Side {
   }
 
   // Or else all threads do, as fill_tile says. No row of a shifted operand is past its end.
-  template <int SIZE, bool DOWN, class Load>
+  template <int SIZE, bool DOWN, bool CONSTANT, class Load>
   static DEVICE void fill(Load load, int row, int chunk, char *to) {
 #pragma unroll
     for (int i = 0; i < BOXES; i++)
-      fill_tile<BOX_ROWS, 2 * PANEL_STEPS, SHIFT ? 0 : SIZE, DOWN>(to + i * TILE * 128, row,
-                                                                   (chunk * PANELS + i) * 8, load);
+      fill_tile<BOX_ROWS, 2 * PANEL_STEPS, SHIFT ? 0 : SIZE, DOWN, CONSTANT>(
+          to + i * TILE * 128, row, (chunk * PANELS + i) * 8, load);
   }
 };
 typedef Side<TILE_P, SHIFT_P> SideP;

@@ -134,8 +134,10 @@ struct Block : Results<LINES, WIDTH, ALONG_P ? SIZE_Q : SIZE_P, ALONG_P ? SIZE_P
       if constexpr (p) SideP::request(load_p, tile_p * TILE_P, chunk, to_p, at.filled());
       if constexpr (q) SideQ::request(load_q, tile_q * TILE_Q, chunk, to_q, at.filled());
     } else {
-      if constexpr (p) SideP::fill<SIZE_P, DOWN_P>(load_p, tile_p * TILE_P, chunk, to_p);
-      if constexpr (q) SideQ::fill<SIZE_Q, DOWN_Q>(load_q, tile_q * TILE_Q, chunk, to_q);
+      if constexpr (p)
+        SideP::fill<SIZE_P, DOWN_P, CONSTANT_P>(load_p, tile_p * TILE_P, chunk, to_p);
+      if constexpr (q)
+        SideQ::fill<SIZE_Q, DOWN_Q, CONSTANT_Q>(load_q, tile_q * TILE_Q, chunk, to_q);
     }
   }
 

@@ -20,10 +20,11 @@ template <int ROWS> DEVICE char *tile_at(char *tile, u32 row, u32 group) {
   return tile + line * 128 + ((group ^ (ROWS % 8 ? line : row)) & 7) * 16;
 }
 
-// All threads fill a tile from the rows of an operand that has SIZE of them; rows past those repeat
-// the last. `load(row, group, to)` is printed. Neighbouring threads take neighbouring groups or,
-// for an operand that is contiguous DOWN its rows, neighbouring rows.
-template <int ROWS, int GROUPS, int SIZE, bool DOWN, class Load>
+// All threads fill a tile from the rows of an operand that has SIZE of them. Rows past those repeat
+// the last, or are SKIPPED: all blocks would queue for the last row of the same weights.
+// `load(row, group, to)` is printed. Neighbouring threads take neighbouring groups or, for an
+// operand that is contiguous DOWN its rows, neighbouring rows.
+template <int ROWS, int GROUPS, int SIZE, bool DOWN, bool SKIPPED = false, class Load>
 DEVICE void fill_tile(char *tile, int first_row, int first_group, Load load) {
 #pragma unroll
   for (int i = 0; i < ceil_div(ROWS * GROUPS, THREADS); i++) {
@@ -31,7 +32,8 @@ DEVICE void fill_tile(char *tile, int first_row, int first_group, Load load) {
     if ((i + 1) * THREADS > ROWS * GROUPS && at >= ROWS * GROUPS) break;
     u32 row = DOWN ? at % ROWS : at / GROUPS, group = DOWN ? at / ROWS : at % GROUPS;
     int source = first_row + row;
-    load(SIZE % ROWS ? smaller(source, SIZE - 1) : source, first_group + group,
+    if (SKIPPED && SIZE % ROWS && source >= SIZE) continue;
+    load(!SKIPPED && SIZE % ROWS ? smaller(source, SIZE - 1) : source, first_group + group,
          tile_at<ROWS>(tile, row, group));
   }
 }

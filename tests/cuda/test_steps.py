@@ -166,7 +166,7 @@ def test_a_gated_unit_of_many_rows_is_one_product(gpu, tmp_path):
     nodes, inputs, constants = gated_rows()
     model = write(tmp_path, nodes, inputs, constants)
     output, kernels = run(gpu, model)
-    assert sum(kernel.startswith("product") for kernel in kernels) == 2, kernels
+    assert sum("product" in kernel for kernel in kernels) == 2, kernels
     assert relative_error([output], expected(model, inputs)) < 3e-3
 
 

@@ -61,7 +61,7 @@ static const rp_choice *choose(rp_emitter *e, const rp_menu *menu) {
   rp_status status = rp_arena_try(&t->arena, answer, &q);
   pthread_mutex_unlock(&t->lock);
   rp_throw_if(e->graph->arena, status);
-  return &menu->choices.items[q.answer->index];
+  return &q.answer->choice;
 }
 
 void rp_trial_build(rp_trial *trial) {

@@ -2,7 +2,7 @@
 
 #include "compiler/codegen/totals.h"
 
-enum { MOST_UNROLLED_POINTS = 256, MOST_UNROLLED_OPERATIONS = 2048 };
+enum { MOST_UNROLLED_POINTS = 256, MOST_WINDOW_POINTS = 800, MOST_UNROLLED_OPERATIONS = 2048 };
 
 static int points_of(const rp_loops *l) { return l->lanes * l->repeats; }
 static int64_t teams_of(const rp_loops *l) { return l->outer.size / points_of(l); }
@@ -22,6 +22,10 @@ int rp_loops_unrolled(const rp_loops *l) {
   int64_t turns = rp_loops_turns(l), each = (int64_t)points_of(l) * l->width;
   int64_t most =
       rp_min(MOST_UNROLLED_POINTS / each, MOST_UNROLLED_OPERATIONS / rp_loops_operations(l));
+  // The windows of a thread's repeats share their loads, but only if all the taps are in sight.
+  if (l->columns && l->team == 1 && l->repeats > 1 && turns * each <= MOST_WINDOW_POINTS &&
+      turns * rp_loops_operations(l) <= MOST_UNROLLED_OPERATIONS)
+    return (int)turns;
   // A block's registers are shared by its threads.
   most = rp_min(most, 32768 / l->threads / each);
   return (int)(turns <= most ? turns : rp_max(rp_min(most / 2, 8), 1));

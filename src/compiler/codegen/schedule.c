@@ -84,7 +84,7 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
   RP_EACH (a, all) {
     double count = (a->lanes ? l->lanes : 1) * (a->repeats ? l->repeats : 1) *
                    (a->inner ? turns * l->width : 1);
-    if (a->window)
+    if (a->window && l->team == 1 && rp_loops_unrolled(l) == turns)
       count *= ((l->repeats - 1.0) * a->window_step + a->window) / (l->repeats * a->window);
     int run = a->size * (a->lanes == RP_BY_ONE                        ? l->lanes
                          : a->width == RP_BY_ONE                      ? l->width

@@ -38,11 +38,36 @@ bool rp_can_defer_sums(rp_graph *g, const rp_node *node) {
          only_load(g, node, with);
 }
 
+// The first reader computes `element` in the place of its load, and stores it for any others.
+static void hand_over(rp_graph *g, rp_expr load, rp_expr element) {
+  rp_value *value = load->value;
+  rp_node *reader = first_reader(value);
+  rp_node_rewrite(g, reader, rp_replace, (rp_expr[]){load, element});
+  if (value->users.count > 1 || value->port >= 0)
+    RP_PUSH(g->arena, reader->stores, (rp_store){value, load->args, element});
+  value->node = reader;
+}
+
+bool rp_defer_map(rp_graph *g, const rp_node *node) {
+  enum { MOST_PARTS = 128, LONGEST_ROW = 1 << 13 };
+  const rp_store *store = node->stores.items;
+  rp_node *reader = first_reader(store->value);
+  if (node->kind != RP_KIND_MAP || store->value->node != node || store->value->type != RP_F32 ||
+      !reader || !reader->folds.count || rp_can_cut_fold(reader) ||
+      rp_node_points(reader, rp_inner_vars(reader)) > LONGEST_ROW ||
+      rp_node_parts(g, node).count > MOST_PARTS)
+    return false;
+  rp_expr with[RP_MAX_VARS], load = only_load(g, node, with);
+  if (!load) return false;
+  hand_over(g, load, rp_substitute(g, store->expr, with));
+  rp_node_add_origins(g, reader, node);
+  return true;
+}
+
 void rp_defer_sums(rp_graph *g, rp_node *node, int parts, rp_expr part) {
   rp_expr with[RP_MAX_VARS], load = only_load(g, node, with), total = NULL;
   rp_store *store = node->stores.items;
   rp_value *value = store->value;
-  rp_node *reader = first_reader(value);
   rp_shape shape = rp_shape_of(2, (int64_t[]){parts, rp_shape_elements(&value->shape)});
   rp_value *partial = rp_value_create(g, RP_F32, &shape);
   for (int i = 0; i < parts; i++) {
@@ -51,12 +76,9 @@ void rp_defer_sums(rp_graph *g, rp_node *node, int parts, rp_expr part) {
     total = total ? rp_add(g, total, one) : one;
   }
   rp_expr sum = rp_fold_result(g, 0, RP_F32);
-  rp_expr element =
-      rp_rewrite(g, rp_substitute(g, store->expr, with), rp_replace, (rp_expr[]){sum, total});
-  rp_node_rewrite(g, reader, rp_replace, (rp_expr[]){load, element});
-  if (value->users.count > 1 || value->port >= 0)
-    RP_PUSH(g->arena, reader->stores, (rp_store){value, load->args, element});
-  value->node = reader;
+  hand_over(
+      g, load,
+      rp_rewrite(g, rp_substitute(g, store->expr, with), rp_replace, (rp_expr[]){sum, total}));
   rp_expr index[] = {part, rp_value_offset(g, value, store->index)};
   *store = (rp_store){partial, rp_arena_copy(g->arena, index, 2, sizeof(rp_expr)), sum};
   partial->node = node;

@@ -10,6 +10,9 @@ bool rp_can_defer_sums(rp_graph *g, const rp_node *node);
 // Makes the node store its bare sum as part number `part` of `parts`, which is a variable that the
 // caller binds, and hands the rest of its store to that reader.
 void rp_defer_sums(rp_graph *g, rp_node *node, int parts, rp_expr part);
+// If the node is a map that a norm reads first, as a residual path's start is, the norm takes it
+// over. The node then needs no step.
+bool rp_defer_map(rp_graph *g, const rp_node *node);
 
 // Whether the node is one fold that rp_cut_fold can take.
 bool rp_can_cut_fold(const rp_node *node);

@@ -1,7 +1,6 @@
 // Most of a small product's time is latency, which products in one step wait out together. They
 // divide the multiprocessors, and agree on the size of a block and of a cluster.
 #include <math.h>
-#include <stdlib.h>
 
 #include "compiler/graph/hazards.h"
 #include "compiler/targets/cuda/product.h"

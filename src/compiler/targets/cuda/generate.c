@@ -3,8 +3,10 @@
 #include "compiler/codegen/thin.h"
 #include "compiler/targets/cuda/chain.h"
 #include "compiler/targets/cuda/operand.h"
+#include "compiler/targets/partial.h"
 
 static bool draft_special(rp_emitter *e, rp_node *node, bool *taken) {
+  if (rp_defer_map(e->graph, node)) return taken[node->position] = true;
   rp_chain chain = rp_plan_chain(e, node->position, taken);
   if (chain.links.count)
     rp_cuda_chain(e, &chain);

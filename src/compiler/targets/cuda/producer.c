@@ -3,7 +3,6 @@
 // would, and hands them to the product in shared memory. Blocks that differ in their columns repeat
 // that work.
 #include <math.h>
-#include <stdlib.h>
 
 #include "compiler/graph/hazards.h"
 #include "compiler/targets/cuda/product.h"
@@ -170,7 +169,6 @@ static rp_node *product_after(rp_graph *g, const rp_node *node, const rp_store *
 // In microseconds, as measured on an H200. Short steps that overlap take less than their estimates,
 // and a norm's share more.
 static float least_gain(const producer *p) {
-  if (getenv("PG")) return atof(getenv("PG"));
   if (!(p->e->target->features & RP_FEATURE_DEPENDENT_LAUNCH)) return 0;
   return p->by_rows ? 0.8F : 0.55F;
 }

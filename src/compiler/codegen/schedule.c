@@ -153,6 +153,10 @@ static double estimate(rp_loops *l, accesses all, const rp_target *target) {
   // Results that neighbouring threads do not hold in a row are sent one by one.
   if (l->room.blocks > 1 && l->columns && l->lanes > 1)
     waiting += 0.5 * (double)l->outer.size * l->lanes;
+  // Within a product, more registers than these keep the steps on either side from overlapping it.
+  if (target->features & RP_FEATURE_DEPENDENT_LAUNCH && l->room.blocks == 1 &&
+      registers * l->threads > 30720)
+    waiting += 900;
   // Registers are what keeps a staged kernel from starting early.
   if (l->staged) waiting += fmax(registers * l->threads - 24576, 0) / 25;
   double spills = registers > fmin(255, 65536.0 / l->threads) ? 3 : 1;

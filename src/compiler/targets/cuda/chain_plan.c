@@ -208,7 +208,7 @@ static rp_room room_of(const rp_chain *chain, const link *l) {
 static rp_chain weigh(const plan *p, int threads, size_t *count) {
   // Microseconds: what a step spends on starting and on its first loads, what a cluster adds to
   // that, what sending takes, and the longest link for which the estimates are good enough.
-  const float STARTING = 1.1F, CLUSTER = 0.3F, SENDING = 0.2F, LONGEST = 3;
+  const float STARTING = 1.1F, CLUSTER = 0.3F, SENDING = 0.2F, LONGEST = 2.6F;
   rp_emitter *e = p->e;
   rp_chain chain = {.clusters = (int)p->clusters, .blocks = MOST_BLOCKS, .threads = threads},
            best = {0};

@@ -12,6 +12,11 @@
 #include "reprise/build.h"
 #include "support/random.h"
 
+#define ONE_OF(...)                                                                                \
+  ((int64_t[]){__VA_ARGS__}[random_below(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))])
+
+static inline rp_expr number(rp_graph *g, double x) { return rp_number(g, RP_F32, x); }
+
 typedef struct family {
   const char *name;
   // Builds a graph of random sizes on inputs of `type`, and gives its output.

@@ -30,6 +30,7 @@
   X(tile)                                                                                          \
   X(operands)                                                                                      \
   X(stream)                                                                                        \
+  X(handed)                                                                                        \
   X(product)                                                                                       \
   X(attention)                                                                                     \
   X(short_attention)                                                                               \

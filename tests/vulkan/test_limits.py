@@ -101,3 +101,15 @@ def test_more_workgroups_than_a_row_may_have(reprise, tmp_path):
     (step,) = json.loads((tmp_path / "report.json").read_text())["steps"]
     assert step["launch"]["grid"][1] > 1
     np.testing.assert_array_equal(got, -x)
+
+
+@pytest.mark.parametrize(("buffers", "steps"), [(24, 2), (4, 1)])
+def test_a_long_row_is_cut_only_within_the_limit(reprise, tmp_path, buffers, steps):
+    x = np.random.default_rng(0).standard_normal((1, 400_003), np.float32) + 2
+    nodes = [helper.make_node("LayerNormalization", ["x", "scale"], ["y"])]
+    model = model_of(nodes, [tensor("x", shape=x.shape)], [tensor("y")], scale=x[0, ::-1].copy())
+    options = "--target", target(tmp_path, max_buffers=buffers)
+    built = reprise("build", saved(model, tmp_path), "-o", tmp_path / "e.rpe", *options)
+    assert f" {steps} step" in built.stdout
+    (got,) = reprise.run(model, [x], *options)
+    np.testing.assert_allclose(got, (x - x.mean()) / x.std() * x[:, ::-1], atol=2e-4)

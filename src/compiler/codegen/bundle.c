@@ -23,8 +23,7 @@ static bool share_block(rp_bundle bundle, rp_loops *l) {
   return true;
 }
 
-// At most how many arguments the node adds to its step.
-static size_t count_arguments(rp_graph *g, const rp_node *node) {
+size_t rp_count_arguments(rp_graph *g, const rp_node *node) {
   rp_exprs loads = rp_node_loads(g, node);
   size_t count = node->stores.count;
   RP_EACH (load, loads) {
@@ -41,11 +40,11 @@ rp_bundle rp_schedule_bundle(rp_emitter *e, size_t position, bool *taken, const 
   rp_bundle bundle = {0};
   RP_PUSH(g->arena, bundle, rp_schedule_loops(e, *node = first));
   size_t end = is_short(g, first) ? (size_t)rp_min(g->nodes.count, position + FARTHEST) : 0;
-  size_t arguments = end ? count_arguments(g, first) : 0, joined[MOST_NODES];
+  size_t arguments = end ? rp_count_arguments(g, first) : 0, joined[MOST_NODES];
   for (size_t i = position + 1; i < end && bundle.count < MOST_NODES; i++) {
     const rp_node *other = g->nodes.items[i];
     if (taken[i] || !is_short(g, other) || !rp_can_advance(g, other, position, taken)) continue;
-    size_t more = count_arguments(g, other);
+    size_t more = rp_count_arguments(g, other);
     if (e->target->max_buffers && arguments + more >= e->target->max_buffers) continue;
     rp_loops l = rp_schedule_loops(e, other);
     if (!share_block(bundle, &l)) continue;

@@ -80,6 +80,9 @@ void rp_print_loops(rp_printer *p, const rp_loops *l, const char *wait, int warp
 rp_exprs rp_loops_roots(rp_printer *p, const rp_loops *l, rp_expr block, rp_expr thread);
 void rp_print_loops_work(rp_printer *p, const rp_loops *l, rp_expr block, rp_expr thread, int warp);
 
+// At most how many arguments the node adds to its step.
+size_t rp_count_arguments(rp_graph *g, const rp_node *node);
+
 // Nodes that need nothing of each other share a step, each on its own blocks.
 typedef RP_LIST(rp_loops) rp_bundle;
 // Schedules the plain node at `position` of the graph, with those after it that can join it. It

@@ -40,6 +40,8 @@ static const rp_node *split_fold(rp_emitter *e, rp_node *node, float dearer) {
 static rp_pieces split_rows(rp_emitter *e, const rp_node *node, float dearer) {
   rp_pieces best = {0};
   if (node->kind != RP_KIND_REDUCE || rp_can_cut_fold(node) || !is_narrow(e, node)) return best;
+  size_t most = e->target->max_buffers; // Each fold's results take one.
+  if (most && rp_count_arguments(e->graph, node) + node->folds.count >= most) return best;
   float least = rp_loops_time(e, node, (rp_room){0}) + dearer;
   for (int64_t pieces = rp_max(e->target->multiprocessors / 16, 2);
        least > 2 * shortest_step && pieces <= MOST_PIECES; pieces *= 2) {

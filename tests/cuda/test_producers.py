@@ -19,6 +19,13 @@ def inverted_block(channels, side=14):
     return nodes, {"x": noise(1, 8, side, side)}, constants
 
 
+def patches(channels):
+    """Each of the product's four taps has channels that end within 128 bytes."""
+    nodes, inputs, constants = inverted_block(channels)
+    nodes[-1] = node("Conv", ["q", "project"], ["y"], strides=[2, 2])
+    return nodes, inputs, constants | {"project": noise(40, channels, 2, 2) / 16}
+
+
 def narrow_layer():
     """The norm's result is the product's operand, and the residual after the next."""
     nodes = [
@@ -31,7 +38,9 @@ def narrow_layer():
     return nodes, {"x": noise(53, 48) + 3}, constants
 
 
-@pytest.mark.parametrize("made", [inverted_block(72), inverted_block(328), narrow_layer()])
+@pytest.mark.parametrize(
+    "made", [inverted_block(72), inverted_block(328), patches(24), patches(40), narrow_layer()]
+)
 def test_a_product_computes_its_own_activations(gpu, tmp_path, made):
     nodes, inputs, constants = made
     model = write(tmp_path, nodes, inputs, constants)

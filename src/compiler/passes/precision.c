@@ -130,7 +130,8 @@ static void keep_wide(rp_graph *g, const rp_node *node, rp_expr e, usage *usages
 
 // What is only copied on its way to a product, as into a concatenation, may as well be narrow.
 static void pass_reader_on(rp_graph *g, rp_expr e, const rp_node *reader, usage *usages) {
-  for (; e->op == RP_OP_SELECT && e->cost < 256; e = e->args[2])
+  enum { DEAREST = 256 }; // Choices may share parts, which this would walk again.
+  for (; e->op == RP_OP_SELECT && e->cost < DEAREST; e = e->args[2])
     pass_reader_on(g, e->args[1], reader, usages);
   if (e->op == RP_OP_LOAD && !e->value->constant && e->value->users.count == 1 &&
       rp_node_reads(g, e->value->users.items[0], e->value) == 1 && !usages[e->value->id].reader)

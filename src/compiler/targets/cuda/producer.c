@@ -133,9 +133,9 @@ static rp_menu *menu_of(const producer *p, float limit) {
   const rp_menu *bare = rp_tiles_menu(e, &p->t->product);
   rp_menu *menu = rp_menu_within(
       e, bare, rp_arena_format(arena, "of %s", rp_loops_menu(e, p->node, (rp_room){0})->signature));
+  if (menu->least) return menu;
   rp_table times = {.arena = arena};
   RP_EACH (choice, bare->choices) {
-    if (menu->least) break;
     if (choice->microseconds > limit) continue;
     rp_tiles t = rp_tiles_of(choice);
     int64_t key[] = {t.tile[t.swap], t.split, t.threads,
@@ -185,6 +185,7 @@ bool rp_plan_producer(rp_emitter *e, const rp_node *node, rp_tiled *t, bool *tak
     float limit = rp_loops_time(e, node, (rp_room){0}) + rp_tiles_menu(e, &t->product)->least -
                   least_gain(&p);
     t->product.produced = true;
+    t->product.windows = (rp_windows){0}; // The depth is handed over in one piece, and not by taps.
     rp_menu *menu = menu_of(&p, limit);
     if (rp_menu_least(menu) > limit) continue;
     t->tiles = rp_tiles_of(rp_menu_choose(e, menu));

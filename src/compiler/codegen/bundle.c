@@ -23,15 +23,20 @@ static bool share_block(rp_bundle bundle, rp_loops *l) {
   return true;
 }
 
-size_t rp_count_arguments(rp_graph *g, const rp_node *node) {
-  rp_exprs loads = rp_node_loads(g, node);
-  size_t count = node->stores.count;
-  RP_EACH (load, loads) {
-    const rp_expr *first = loads.items;
-    while ((*first)->value != (*load)->value) first++;
-    count += first == load;
+size_t rp_count_values(rp_graph *g, rp_exprs parts) {
+  rp_table seen = {.arena = g->arena};
+  size_t count = 0;
+  RP_EACH (part, parts) {
+    rp_value *value = (*part)->value;
+    if (!value || rp_table_get(&seen, &value->id, sizeof value->id)) continue;
+    rp_table_put(&seen, &value->id, sizeof value->id, value);
+    count++;
   }
   return count;
+}
+
+size_t rp_count_arguments(rp_graph *g, const rp_node *node) {
+  return rp_count_values(g, rp_node_loads(g, node)) + node->stores.count;
 }
 
 rp_bundle rp_schedule_bundle(rp_emitter *e, size_t position, bool *taken, const rp_node **node) {

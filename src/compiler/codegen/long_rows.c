@@ -8,13 +8,13 @@
 typedef struct {
   rp_graph *g;
   int64_t runs, run, each, pieces;
-  bool columns;         // Whether neighbouring rows lie side by side.
-  rp_node *whole;       // In a step's loops, where a short last piece starts early.
-  rp_expr present;      // False at the runs that it repeats.
-  rp_expr row, own;     // The number of a step's row, and of its piece.
-  rp_expr other;        // A point's place in the piece, which stands for another piece in a fold.
-  rp_value **partial;   // By fold.
-  rp_expr spread, mean; // If fold 1 sums (spread - mean)^2, and fold 0 sums `spread`.
+  bool columns;       // Whether neighbouring rows lie side by side.
+  rp_node *whole;     // In a step's loops, where a short last piece starts early.
+  rp_expr present;    // False at the runs that it repeats.
+  rp_expr row, own;   // The number of a step's row, and of its piece.
+  rp_expr other;      // A point's place in the piece, which stands for another piece in a fold.
+  rp_value **partial; // By fold.
+  rp_expr mean;       // If fold 0 sums x, and fold 1 (x - mean)^2.
 } cutting;
 
 static bool divide(cutting *c, const rp_node *node, int64_t most_pieces) {
@@ -55,7 +55,7 @@ static void find_variance(cutting *c) {
   rp_expr d = square->args[0];
   if (d->op == RP_OP_SUB && d->args[0] == folds[0].term && rp_dtype_is_float(d->type) &&
       d->args[1]->traits == RP_HAS_FOLD && !d->args[1]->vars)
-    c->spread = d->args[0], c->mean = d->args[1];
+    c->mean = d->args[1];
 }
 
 static rp_expr points_in(const cutting *c, rp_expr piece) {
@@ -97,7 +97,7 @@ static rp_node *step_of(cutting *c, int first, int end) {
   for (int f = first; f < end; f++) {
     rp_expr term = step->folds.items[f].term;
     if (f == 1 && c->mean)
-      term = squared_difference(g, c->spread,
+      term = squared_difference(g, c->whole->folds.items->term,
                                 rp_div(g, rp_fold_result(g, 0, term->type), points_in(c, c->own)));
     fold_where(g, &step->folds.items[f], c->present, term);
     rp_value *partial = c->partial[f] = rp_value_create(g, term->type, &shape);

@@ -80,6 +80,8 @@ void rp_print_loops(rp_printer *p, const rp_loops *l, const char *wait, int warp
 rp_exprs rp_loops_roots(rp_printer *p, const rp_loops *l, rp_expr block, rp_expr thread);
 void rp_print_loops_work(rp_printer *p, const rp_loops *l, rp_expr block, rp_expr thread, int warp);
 
+// How many values the loads among `parts` read.
+size_t rp_count_values(rp_graph *g, rp_exprs parts);
 // At most how many arguments the node adds to its step.
 size_t rp_count_arguments(rp_graph *g, const rp_node *node);
 

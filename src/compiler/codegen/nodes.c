@@ -53,11 +53,6 @@ static rp_pieces split_rows(rp_emitter *e, const rp_node *node, float dearer) {
   return best;
 }
 
-static void draft_alone(rp_emitter *e, const rp_drafters *drafters, const rp_node *node) {
-  rp_loops l = rp_schedule_loops(e, node);
-  drafters->bundle(e, node, (rp_bundle){&l, 1, 1});
-}
-
 void rp_draft_nodes(rp_emitter *e, const rp_drafters *drafters) {
   rp_graph *g = e->graph;
   rp_cut_in_place(g, RP_CUT_COARSE);
@@ -71,11 +66,11 @@ void rp_draft_nodes(rp_emitter *e, const rp_drafters *drafters) {
     g->origin = node->origins.items[0];
     if (drafters->special(e, node, taken)) continue;
     rp_pieces steps = split_rows(e, node, drafters->dearer);
-    RP_EACH (step, steps) draft_alone(e, drafters, *step);
+    RP_EACH (step, steps) drafters->plain(e, *step);
     if (steps.count) continue;
     const rp_node *parts = split_fold(e, node, drafters->dearer), *all;
     if (parts) {
-      draft_alone(e, drafters, parts);
+      drafters->plain(e, parts);
       if (drafters->special(e, node, taken)) continue;
     }
     rp_bundle bundle = rp_schedule_bundle(e, node->position, taken, &all);

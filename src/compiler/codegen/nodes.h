@@ -10,6 +10,7 @@ typedef struct rp_drafters {
   bool (*special)(rp_emitter *e, rp_node *node, bool *taken);
   // Drafts one step of the plain kernel. `node` stands for the bundle in reports.
   void (*bundle)(rp_emitter *e, const rp_node *node, rp_bundle bundle);
+  void (*plain)(rp_emitter *e, const rp_node *node); // The same for one node alone.
   float dearer; // The microseconds by which a step costs more than estimates say.
 } rp_drafters;
 

@@ -25,8 +25,8 @@ rp_expr rp_leading_offset(rp_graph *g, const rp_node *node) {
   return lead;
 }
 
-// Leaves `period` turns to the loop, and gives the new one that has the rest: the last of its sort.
-static int split_loop(rp_graph *g, rp_node *node, int low, int64_t period) {
+// Leaves `period` turns to the loop, and the rest to a new one, the last of its sort.
+static void split_loop(rp_graph *g, rp_node *node, int low, int64_t period) {
   rp_expr with[RP_MAX_VARS] = {0};
   int end = node->outer + node->inner, high = low < node->outer ? node->outer : end;
   for (int v = end; v > high; v--)
@@ -36,7 +36,6 @@ static int split_loop(rp_graph *g, rp_node *node, int low, int64_t period) {
   with[low] = rp_add(g, rp_with(g, RP_OP_MUL, rp_var(g, high, node->extents[high]), period),
                      rp_var(g, low, period));
   rp_node_substitute(g, node, with);
-  return high;
 }
 
 void rp_split_loops(rp_graph *g, rp_node *node) {

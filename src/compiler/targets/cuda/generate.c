@@ -21,7 +21,7 @@ static void generate(rp_emitter *e) {
   size_t first = e->kernels.count, first_step = e->steps.count;
   rp_join_thin_products(e);
   rp_join_gated_products(e->graph);
-  rp_draft_nodes(e, &(rp_drafters){draft_special, rp_cuda_bundle, .dearer = 0});
+  rp_draft_nodes(e, &(rp_drafters){draft_special, rp_cuda_bundle, rp_cuda_plain, .dearer = 0});
   rp_cuda_link(e, first_step);
   rp_cuda_compile(e, first);
 }

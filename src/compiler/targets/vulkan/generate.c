@@ -42,18 +42,6 @@ void rp_vulkan_plain(rp_emitter *e, const rp_node *node) {
   draft_bundle(e, node, (rp_bundle){&l, 1, 1});
 }
 
-static size_t count_values(rp_graph *g, rp_exprs parts) {
-  rp_table seen = {.arena = g->arena};
-  size_t count = 0;
-  RP_EACH (part, parts) {
-    rp_value *value = (*part)->value;
-    if (!value || rp_table_get(&seen, &value->id, sizeof value->id)) continue;
-    rp_table_put(&seen, &value->id, sizeof value->id, value);
-    count++;
-  }
-  return count;
-}
-
 // The part that reads the most values, but no more than `most`, and can be computed beforehand.
 static rp_expr widest_part(rp_graph *g, rp_exprs parts, size_t most) {
   rp_expr best = NULL;
@@ -62,7 +50,7 @@ static rp_expr widest_part(rp_graph *g, rp_exprs parts, size_t most) {
        part++) {
     if ((*part)->traits & RP_HAS_FOLD || __builtin_popcountll((*part)->vars) > RP_MAX_RANK)
       continue;
-    size_t count = count_values(g, rp_parts(g, part, 1));
+    size_t count = rp_count_values(g, rp_parts(g, part, 1));
     if (count > widest && count <= most) best = *part, widest = count;
   }
   return best;
@@ -73,7 +61,7 @@ static void shed_values(rp_emitter *e, rp_node *node) {
   rp_graph *g = e->graph;
   for (size_t before = SIZE_MAX;;) {
     rp_exprs parts = rp_node_parts(g, node);
-    size_t room = e->target->max_buffers - 1, count = count_values(g, parts);
+    size_t room = e->target->max_buffers - 1, count = rp_count_values(g, parts);
     rp_expr part = count < before && count + node->stores.count > room
                        ? widest_part(g, parts, room - 1)
                        : NULL;
@@ -89,8 +77,7 @@ static void shed_values(rp_emitter *e, rp_node *node) {
 static void shed_stores(rp_emitter *e, rp_node *node) {
   rp_graph *g = e->graph;
   for (size_t i = node->stores.count; i-- && node->stores.count > 1;) {
-    if (count_values(g, rp_node_parts(g, node)) + node->stores.count < e->target->max_buffers)
-      return;
+    if (rp_count_arguments(g, node) < e->target->max_buffers) return;
     rp_store store = node->stores.items[i];
     if (store.value->port >= 0 || store.value->home) continue;
     rp_node *alone = rp_node_copy(g, node);
@@ -119,7 +106,7 @@ static void generate(rp_emitter *e) {
   check_target(e);
   rp_join_thin_products(e);
   rp_vulkan_merge_steps(e);
-  rp_draft_nodes(e, &(rp_drafters){draft_special, draft_bundle, .dearer = 1.2F});
+  rp_draft_nodes(e, &(rp_drafters){draft_special, draft_bundle, rp_vulkan_plain, .dearer = 1.2F});
   rp_glsl_compile(e, first);
 }
 
